@@ -1,0 +1,76 @@
+"""How one product is cut up and run."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Schedule = Literal["portable", "cooperative", "pingpong"]
+
+
+class ConfigError(ValueError):
+    """A config that cannot run, with the reason."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """A tiling of `[m, k] @ [k, n]`. It is run as given or refused, never replaced.
+
+    Attributes:
+        block_m, block_n: the tile of the output that one program computes.
+        block_k: how much of K one step of the mainloop consumes.
+        num_warps: the warps that share a tile. Ping-pong runs two such teams.
+        num_stages: how many steps' operands shared memory holds.
+        schedule: "portable" is the plain Triton mainloop. "cooperative" and "pingpong" are the Hopper mainloop, with
+            one team of warps or with two that take turns at the tensor cores.
+        split_k: into how many parts K is cut. The parts are added in fp32, in a fixed order.
+        split_tail: split only the tiles of the last, partly filled wave.
+        group_m: how many rows of tiles are walked together, so that a wave's operands stay in the L2.
+        swap: compute `b.T @ a.T`. Hopper's instruction has 64 rows but as few as 8 columns, so this suits a small M.
+    """
+
+    block_m: int
+    block_n: int
+    block_k: int
+    num_warps: int = 4
+    num_stages: int = 3
+    schedule: Schedule = "portable"
+    split_k: int = 1
+    split_tail: bool = False
+    group_m: int = 8
+    swap: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k", "group_m"):
+            value = getattr(self, name)
+            if type(value) is not int or not 1 <= value <= 4096:
+                raise ConfigError(f"{name} must be a whole number from 1 to 4096, not {value!r}")
+        if self.schedule not in get_args(Schedule):
+            raise ConfigError(f"schedule must be one of {', '.join(get_args(Schedule))}, not {self.schedule!r}")
+
+    @property
+    def teams(self) -> int:
+        """How many tiles one program works on at a time."""
+        return 2 if self.schedule == "pingpong" else 1
+
+    @property
+    def tall(self) -> int:
+        """The side of the tile that lies along the rows of the tensor-core instruction."""
+        return self.block_n if self.swap else self.block_m
+
+    @property
+    def wide(self) -> int:
+        """The side of the tile that lies along the instruction's columns."""
+        return self.block_m if self.swap else self.block_n
+
+    @property
+    def pieces(self) -> tuple[int, ...]:
+        """`wide` as falling powers of two, which are the only sizes a Triton tensor has. Each gets an accumulator."""
+        return tuple(1 << bit for bit in reversed(range(self.wide.bit_length())) if self.wide >> bit & 1)
+
+    def __str__(self) -> str:
+        words = [f"{self.schedule} {self.block_m}x{self.block_n}x{self.block_k}"]
+        words += [f"{self.num_warps} warps", f"{self.num_stages} stages"]
+        if self.swap:
+            words.append("swapped")
+        if self.split_k > 1:
+            words.append(f"split-K {self.split_k}" + (" on the last wave" if self.split_tail else ""))
+        return ", ".join(words)

@@ -1,0 +1,137 @@
+"""A product as the policy sees it: sizes, strides and alignments, with no tensor."""
+
+from dataclasses import dataclass, replace
+from math import gcd, prod
+
+ITEMSIZE = {"fp16": 2, "bf16": 2, "fp32": 4}
+WIDEST_ACCESS = 16  # bytes that one thread can move at once, and the alignment that TMA needs
+LINE = 128  # bytes in a cache line
+# Kernels index rows, columns and tiles in 32 bits, and need room for the last tile's overhang. Offsets have 64.
+LARGEST_SIZE = 2**31 - 2**16
+
+
+def cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A batch of strided matrices. Strides count elements, and are 0 along a dimension that is broadcast."""
+
+    dtype: str
+    rows: int
+    cols: int
+    row_stride: int
+    col_stride: int
+    batch_strides: tuple[int, ...] = ()
+    base_alignment: int = WIDEST_ACCESS
+
+    @classmethod
+    def dense(cls, dtype: str, batch: tuple[int, ...], rows: int, cols: int, pitch: int | None = None) -> "Matrix":
+        """Row-major matrices, one after another."""
+        pitch = pitch or cols
+        return cls(dtype, rows, cols, pitch, 1, tuple(prod(batch[i + 1 :]) * rows * pitch for i in range(len(batch))))
+
+    @property
+    def itemsize(self) -> int:
+        return ITEMSIZE[self.dtype]
+
+    @property
+    def transposed(self) -> "Matrix":
+        return replace(self, rows=self.cols, cols=self.rows, row_stride=self.col_stride, col_stride=self.row_stride)
+
+    @property
+    def column_major(self) -> bool:
+        return self.row_stride == 1 and self.col_stride != 1
+
+    @property
+    def line_alignment(self) -> int:
+        """Bytes to which every contiguous row or column is aligned; one element where neither is contiguous."""
+        if self.column_major:
+            return self.transposed.line_alignment
+        if self.col_stride != 1:
+            return self.itemsize
+        return gcd(self.base_alignment, self.itemsize * gcd(self.row_stride, *self.batch_strides))
+
+    @property
+    def access_elements(self) -> int:
+        """How many neighbours one access can take without being misaligned or crossing the edge."""
+        return gcd(self.line_alignment // self.itemsize, self.rows if self.column_major else self.cols)
+
+    @property
+    def tma_readable(self) -> bool:
+        return self.line_alignment == WIDEST_ACCESS and self.row_stride != 0 and self.col_stride != 0
+
+    @property
+    def tma_writable(self) -> bool:
+        return self.tma_readable and not self.column_major and self.access_elements * self.itemsize == WIDEST_ACCESS
+
+    def stored_batch(self, batch: tuple[int, ...]) -> tuple[int, ...]:
+        """`batch` with 1 in place of each dimension along which this matrix is broadcast."""
+        return tuple(size if stride else 1 for size, stride in zip(batch, self.batch_strides, strict=True))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`out = a @ b` over a batch. What the epilogue adds does not change the choice of config."""
+
+    a: Matrix
+    b: Matrix
+    out: Matrix
+    batch: tuple[int, ...] = ()
+    tf32: bool = False  # fp32 operands may be rounded to TF32
+    may_split_k: bool = True
+
+    def __post_init__(self) -> None:
+        if max(self.m, self.n, self.k, self.batch_count) > LARGEST_SIZE:
+            raise ValueError(f"{self} is too large: M, N, K and the batch may each be at most {LARGEST_SIZE}")
+
+    @classmethod
+    def dense(cls, m: int, n: int, k: int, dtype: str = "bf16", layout: str = "nt", batch: int = 1) -> "Problem":
+        """Contiguous operands. `layout` has a letter for each: `n` if it is row-major, `t` if it is transposed."""
+        shape = (batch,) if batch > 1 else ()
+        stored = "fp32" if dtype == "tf32" else dtype
+        a, b = (
+            Matrix.dense(stored, shape, rows, cols)
+            if letter == "n"
+            else Matrix.dense(stored, shape, cols, rows).transposed
+            for letter, rows, cols in zip(layout, (m, k), (k, n), strict=True)
+        )
+        return cls(a, b, Matrix.dense(stored, shape, m, n), shape, tf32=dtype == "tf32")
+
+    @property
+    def m(self) -> int:
+        return self.a.rows
+
+    @property
+    def n(self) -> int:
+        return self.b.cols
+
+    @property
+    def k(self) -> int:
+        return self.a.cols
+
+    @property
+    def dtype(self) -> str:
+        return self.a.dtype
+
+    @property
+    def batch_count(self) -> int:
+        return prod(self.batch)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch_count * self.m * self.n * self.k
+
+    def bytes_of(self, matrix: Matrix) -> int:
+        return prod(matrix.stored_batch(self.batch)) * matrix.rows * matrix.cols * matrix.itemsize
+
+    @property
+    def bytes(self) -> int:
+        """The least traffic to memory: each operand read once and the output written once."""
+        return self.bytes_of(self.a) + self.bytes_of(self.b) + self.bytes_of(self.out)
+
+    def __str__(self) -> str:
+        batch = f"{self.batch_count} x " if self.batch else ""
+        layout = "".join("t" if matrix.column_major else "n" for matrix in (self.a, self.b))
+        return f"{batch}{self.m}x{self.n}x{self.k} {'tf32' if self.tf32 else self.dtype} {layout}"
