@@ -23,6 +23,7 @@ class Config:
             one team of warps or with two that take turns at the tensor cores.
         split_k: into how many parts K is cut. The parts are added in fp32, in a fixed order.
         split_tail: split only the tiles of the last, partly filled wave.
+        cluster: run a tile's parts as one cluster and add them in shared memory, with no workspace or second launch.
         group_m: how many rows of tiles are walked together, so that a wave's operands stay in the L2.
         swap: compute `b.T @ a.T`. Hopper's instruction has 64 rows but as few as 8 columns, so this suits a small M.
     """
@@ -35,6 +36,7 @@ class Config:
     schedule: Schedule = "portable"
     split_k: int = 1
     split_tail: bool = False
+    cluster: bool = False
     group_m: int = 8
     swap: bool = False
 
@@ -72,5 +74,5 @@ class Config:
         if self.swap:
             words.append("swapped")
         if self.split_k > 1:
-            words.append(f"split-K {self.split_k}" + (" on the last wave" if self.split_tail else ""))
+            words.append(f"split-K {self.split_k}" + " on the last wave" * self.split_tail + " in a cluster" * self.cluster)
         return ", ".join(words)

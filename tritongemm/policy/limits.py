@@ -8,6 +8,7 @@ from tritongemm.policy.staging import staging_bytes
 from tritongemm.policy.target import Target
 
 BARRIER_BYTES = 1024  # the Hopper mainloop's barriers, and the arguments that its warps share
+LARGEST_CLUSTER = 8
 TMA_BATCH_DIMS = 3  # a tensor map has five dimensions
 
 
@@ -23,7 +24,8 @@ def shared_bytes(config: Config, problem: Problem, target: Target) -> int:
 def objections(config: Config, problem: Problem, target: Target) -> Iterator[str]:
     """Each reason why `config` cannot run `problem` on `target`."""
     rules = _portable_rules if config.schedule == "portable" else _hopper_rules
-    broken = [reason for holds, reason in rules(config, problem, target) if not holds]
+    checked = (*rules(config, problem, target), *_cluster_rules(config, problem))
+    broken = [reason for holds, reason in checked if not holds]
     yield from broken
     if not broken and (needed := shared_bytes(config, problem, target)) > target.shared_bytes:
         yield (
@@ -61,6 +63,15 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
     yield config.num_warps in warps, f"num_warps must be {' or '.join(map(str, warps))}, not {config.num_warps}"
     yield 2 <= config.num_stages <= 32, f"num_stages must be from 2 to 32, not {config.num_stages}"
     yield _accumulators_fit(config, target, 208)
+
+
+def _cluster_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]]:
+    if config.cluster:
+        yield config.schedule == "cooperative", "only the cooperative schedule splits K in a cluster"
+        yield config.split_k <= LARGEST_CLUSTER, f"a cluster has at most {LARGEST_CLUSTER} parts, not {config.split_k}"
+        yield not config.split_tail, "a cluster splits every tile, not the last wave alone"
+        ring = config.num_stages * (config.block_m + config.block_n) * config.block_k * problem.a.itemsize
+        yield ring >= config.block_m * (config.block_n + 4) * 4, "the stages are too small to hold a tile's fp32 sums"
 
 
 def _accumulators_fit(config: Config, target: Target, most: int) -> tuple[bool, str]:

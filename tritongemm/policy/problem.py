@@ -72,6 +72,16 @@ class Matrix:
 
 
 @dataclass(frozen=True)
+class Fusion:
+    """What the epilogue does to the sums."""
+
+    scaled: bool = False
+    addend: Matrix | None = None
+    bias: Matrix | None = None
+    activation: str | None = None
+
+
+@dataclass(frozen=True)
 class Problem:
     """`out = a @ b` over a batch. What the epilogue adds does not change the choice of config."""
 

@@ -1,0 +1,54 @@
+"""Split-K inside a cluster: the parts of a tile run side by side and read each other's shared memory.
+
+It needs no workspace and no second launch. Each program runs one unit, so when its mainloop ends all of its shared
+memory is free to hold its sums.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from tritongemm.kernels import ptx
+from tritongemm.kernels.epilogue import Epilogue, Strided, finish, store
+from tritongemm.kernels.schedule import Tile, Tiling, Work
+
+MOST_PARTS = gl.constexpr(8)  # the largest cluster that every Hopper GPU can place
+PADDING = gl.constexpr(4)  # words after each row of sums, to spread a column over the banks
+
+
+@gluon.jit
+def share_part(x: gl.tensor, rows: gl.tensor, cols: gl.tensor, tiling: Tiling) -> None:
+    """Publish sums to the cluster. `rows` and `cols` count from the tile's corner."""
+    ptx.store_shared(rows * (tiling.n + PADDING) + cols, x)
+
+
+@gluon.jit
+def add_shared_parts(
+    out: Strided, epilogue: Epilogue, work: Work, unit: gl.tensor, tile: Tile, tiling: Tiling
+) -> None:
+    """Each program adds its share of the tile over all parts, in their order, and finishes it."""
+    layout: gl.constexpr = gl.BlockedLayout([1, 4], [32, 1], [gl.num_warps(), 1], [1, 0])
+    count: gl.constexpr = gl.num_warps() * (64 if tiling.m * tiling.n > 4096 else 32)
+    per_row: gl.constexpr = tiling.n // 4
+    total = gl.minimum(work.m - tile.row, tiling.m) * per_row
+    lanes = gl.arange(0, 4, gl.SliceLayout(0, layout))[None, :]
+    share = gl.cdiv(total, work.parts * 8) * 8
+    begin = unit % work.parts * share
+    end = gl.minimum(begin + share, total)
+    ptx.cluster_barrier()
+    for first in range(begin, end, count):
+        quads = first + gl.arange(0, count, gl.SliceLayout(1, layout))[:, None]
+        down, across = quads // per_row, quads % per_row * 4 + lanes
+        index = down * (tiling.n + PADDING) + across
+        sums = ptx.load_from_peer(index, 0, quads < end)
+        for peer in gl.static_range(1, MOST_PARTS):
+            sums += ptx.load_from_peer(index, peer, (quads < end) & (peer < work.parts))
+        rows, cols = gl.where(quads < end, tile.row + down, work.m), gl.multiple_of(tile.col, 8) + across
+        store(finish(sums, epilogue, work, tile.at, rows, cols), out, work, tile.at, rows, cols)
+    ptx.cluster_leave()
+
+
+@gluon.jit
+def attend() -> None:
+    """The producer's side of `add_shared_parts`: a cluster's barrier counts every thread."""
+    ptx.cluster_barrier()
+    ptx.cluster_leave()

@@ -1,0 +1,69 @@
+"""The portable mainloop: plain Triton over any strides, for every supported GPU and the interpreter."""
+
+import triton
+import triton.language as tl
+
+from tritongemm.kernels import given_name, ptx
+from tritongemm.kernels.epilogue import Epilogue, Strided, finish, pointers, store
+from tritongemm.kernels.schedule import Tiling, Work, tile_of, unit_of
+from tritongemm.kernels.split_k import store_part
+
+
+@triton.jit
+def round_to_tf32(x: tl.tensor) -> tl.tensor:
+    """The tensor core drops the low 13 bits. Half a unit added first makes that a rounding, as cuBLAS's is."""
+    return tl.where(x == x, ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True), x)
+
+
+@triton.jit
+def accumulate(sums: tl.tensor, x: tl.tensor, y: tl.tensor, TF32: tl.constexpr) -> tl.tensor:
+    if x.dtype != tl.float32:
+        sums = tl.dot(x, y, sums)
+    elif TF32:
+        sums = tl.dot(round_to_tf32(x), round_to_tf32(y), sums, input_precision="tf32")
+    else:
+        # Each step is summed apart, so the error grows with the steps and not with K. Triton would fold a plain `+`
+        # back into the dot.
+        sums = tl.fma(tl.dot(x, y, input_precision="ieee"), 1.0, sums)
+    return sums
+
+
+@triton.jit(repr=given_name)
+def portable_gemm(
+    a: Strided,
+    b: Strided,
+    out: Strided,
+    partials: tl.tensor,
+    epilogue: Epilogue,
+    work: Work,
+    tiling: Tiling,
+    TF32: tl.constexpr,
+    DEPENDENT: tl.constexpr,
+    NAME: tl.constexpr,
+) -> None:
+    unit = tl.program_id(0)
+    number, first, steps = unit_of(work, unit, tiling.k)
+    tile = tile_of(work, number, tiling.m, tiling.n, tiling.group)
+    down, across = tl.arange(0, tiling.m)[:, None], tl.arange(0, tiling.n)[None, :]
+    rows, cols = tile.row + down, tile.col + across
+    depth = first * tiling.k + tl.arange(0, tiling.k)
+    a_step = pointers(a, tile.at, rows, depth[None, :])
+    b_step = pointers(b, tile.at, depth[:, None], cols)
+    if DEPENDENT:
+        ptx.wait_for_earlier_kernels()
+
+    sums = tl.zeros((tiling.m, tiling.n), tl.float32)
+    for step in range(steps):
+        inside = depth < work.k - step * tiling.k
+        x = tl.load(a_step, (rows < work.m) & inside[None, :], 0.0)
+        y = tl.load(b_step, inside[:, None] & (cols < work.n), 0.0)
+        sums = accumulate(sums, x, y, TF32)
+        a_step += tiling.k * a.col_stride
+        b_step += tiling.k * b.row_stride
+    if DEPENDENT:
+        ptx.let_next_kernel_start()
+
+    if unit < work.whole:
+        store(finish(sums, epilogue, work, tile.at, rows, cols), out, work, tile.at, rows, cols)
+    else:
+        store_part(sums, partials, work, unit, tile, down, across, tiling)

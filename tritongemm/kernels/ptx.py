@@ -1,0 +1,61 @@
+"""The PTX instructions that Triton has no word for. All need sm_90 or later."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _run(instructions: tl.constexpr) -> None:
+    tl.inline_asm_elementwise(instructions + " // $0", "=r,~{memory}", [], dtype=tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
+def wait_for_earlier_kernels() -> None:
+    """A dependent launch starts early. Until this returns it may prefetch, but neither read nor write memory."""
+    _run("griddepcontrol.wait;")
+
+
+@triton.jit
+def let_next_kernel_start() -> None:
+    _run("griddepcontrol.launch_dependents;")
+
+
+@triton.jit
+def cluster_barrier() -> None:
+    """Wait for every thread of every program in the cluster, and see what they wrote."""
+    _run("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;")
+
+
+@triton.jit
+def cluster_leave() -> None:
+    """Keep this program's shared memory alive until the whole cluster is done with it."""
+    _run("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+
+
+@triton.jit
+def store_shared(index: tl.tensor, value: tl.tensor) -> None:
+    """Write fp32 words at an index from the start of this program's shared memory, whatever was allocated there."""
+    tl.inline_asm_elementwise(
+        "{ .reg .u32 p; mov.u32 p, global_smem; mad.lo.u32 p, $1, 4, p; st.shared.f32 [p], $2; } // $0",
+        "=r,r,f",
+        [index, value],
+        dtype=tl.int32,
+        is_pure=False,
+        pack=1,
+    )
+
+
+@triton.jit
+def load_from_peer(index: tl.tensor, peer: tl.tensor, live: tl.tensor) -> tl.tensor:
+    """Read what `store_shared` wrote in one program of the cluster, or zero. Each thread holds runs of four words."""
+    return tl.inline_asm_elementwise(
+        """{ .reg .u32 p; .reg .pred live; setp.ne.u32 live, $12, 0;
+        mov.f32 $0, 0.0; mov.f32 $1, 0.0; mov.f32 $2, 0.0; mov.f32 $3, 0.0;
+        mov.u32 p, global_smem; mad.lo.u32 p, $4, 4, p; @live mapa.shared::cluster.u32 p, p, $8;
+        @live ld.shared::cluster.v4.f32 {$0, $1, $2, $3}, [p]; }""",
+        "=f,=f,=f,=f,r,r,r,r,r,r,r,r,r,r,r,r",
+        [index, peer, live.to(tl.int32)],
+        dtype=tl.float32,
+        is_pure=False,
+        pack=4,
+    )

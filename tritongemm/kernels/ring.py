@@ -1,0 +1,86 @@
+"""The ring of shared-memory stages between the warp that loads and the warps that multiply."""
+
+from typing import Any, NamedTuple
+
+import triton
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+
+from tritongemm.kernels.compat import tma_load
+from tritongemm.kernels.tensor_map import Mapped, coordinates
+
+
+class Ring(NamedTuple):
+    """A stage holds one `[rows, block_k]` block of each source. `full` and `empty` pass it back and forth."""
+
+    blocks: tuple[Any, ...]
+    full: Any
+    empty: Any
+
+
+@triton.constexpr_function
+def _matrix_layout(layout: gl.NVMMASharedLayout) -> gl.NVMMASharedLayout:
+    return gl.NVMMASharedLayout(layout.swizzle_byte_width, layout.element_bitwidth)
+
+
+@gluon.jit
+def allocate_blocks(mapped: Mapped, COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
+    shape: gl.constexpr = mapped.map.block_shape
+    rank: gl.constexpr = len(shape)
+    layout: gl.constexpr = _matrix_layout(mapped.map.layout)
+    return gl.allocate_shared_memory(mapped.map.dtype, [COUNT, shape[rank - 2], shape[rank - 1]], layout)
+
+
+@gluon.jit
+def allocate_barriers(COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
+    barriers = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
+    for index in gl.static_range(COUNT):
+        mbarrier.init(barriers.index(index), count=1)
+    return barriers
+
+
+@gluon.jit
+def allocate_ring(sources: gl.tuple, STAGES: gl.constexpr) -> Ring:
+    blocks = ()  # type: gl.tuple
+    for index in gl.static_range(len(sources)):
+        blocks += (allocate_blocks(sources[index], STAGES),)
+    return Ring(blocks, allocate_barriers(STAGES), allocate_barriers(STAGES))
+
+
+@gluon.jit
+def advance(ring: Ring, stage: gl.tensor, phase: gl.tensor, steps: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+    """The place `steps` further round the ring. A barrier's phase flips with every lap."""
+    stages: gl.constexpr = ring.full.shape[0]
+    return (stage + steps) % stages, phase ^ ((stage + steps) // stages & 1)
+
+
+@gluon.jit
+def next_stage(ring: Ring, stage: gl.tensor, phase: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+    """`advance` by one, without its division."""
+    lap = stage == ring.full.shape[0] - 1
+    return gl.where(lap, 0, stage + 1), phase ^ lap.to(gl.int32)
+
+
+@triton.constexpr_function
+def _bytes(types: Any) -> int:
+    return sum(block.shape[1] * block.shape[2] * block.element_ty.primitive_bitwidth // 8 for block in types)
+
+
+@gluon.jit
+def fill(
+    ring: Ring,
+    stage: gl.tensor,
+    phase: gl.tensor,
+    sources: gl.tuple,
+    at: gl.tuple,
+    rows: gl.tuple,
+    depth: gl.tensor,
+) -> None:
+    """Load a stage once it is free. On the first lap the wait, for the phase before the first, passes at once."""
+    mbarrier.wait(ring.empty.index(stage), phase ^ 1)
+    full = ring.full.index(stage)
+    mbarrier.expect(full, _bytes(ring.blocks.type.types))
+    for index in gl.static_range(len(sources)):
+        where = coordinates(sources[index], at, rows[index], depth)
+        tma_load(sources[index].map, where, full, ring.blocks[index].index(stage))

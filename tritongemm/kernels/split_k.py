@@ -1,0 +1,65 @@
+"""Split-K through a workspace: each part stores its sums, and a second kernel adds them in a fixed order.
+
+The workspace is fp32 `[split tile, part, block_m, block_n]`. Nothing in it outlives the call, so there is no counter
+to reset and none to share between streams or graphs.
+"""
+
+import triton
+import triton.language as tl
+
+from tritongemm.kernels import given_name, ptx
+from tritongemm.kernels.epilogue import Epilogue, Strided, finish, store
+from tritongemm.kernels.schedule import Tile, Tiling, Work, tile_of
+
+
+@triton.jit
+def store_part(
+    x: tl.tensor,
+    partials: tl.tensor,
+    work: Work,
+    unit: tl.tensor,
+    tile: Tile,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    tiling: Tiling,
+) -> None:
+    """Store the sums of one unit. `rows` and `cols` count from the tile's corner."""
+    base = partials + (unit - work.whole).to(tl.int64) * (tiling.m * tiling.n)
+    tl.store(base + (rows * tiling.n + cols), x, rows < work.m - tile.row)
+
+
+@triton.jit(repr=given_name)
+def add_parts(
+    partials: tl.tensor,
+    out: Strided,
+    epilogue: Epilogue,
+    work: Work,
+    block_m: tl.tensor,
+    block_n: tl.tensor,
+    group: tl.tensor,
+    PARTS: tl.constexpr,
+    QUADS: tl.constexpr,
+    DEPENDENT: tl.constexpr,
+    NAME: tl.constexpr,
+) -> None:
+    """Each program finishes `QUADS` runs of four outputs, reading `PARTS` parts at a time. One build fits all tiles."""
+    per_row = block_n // 4
+    programs = tl.cdiv(tl.minimum(block_m, work.m) * per_row, QUADS)
+    number = tl.program_id(0) // programs
+    tile = tile_of(work, work.whole + number, block_m, block_n, group)
+    quads = (tl.program_id(0) % programs * QUADS + tl.arange(0, QUADS))[:, None]
+    lanes = tl.arange(0, 4)[None, :]
+    # A run past the tile's end gets a row past the matrix's, so that every later mask drops it.
+    rows = tl.where(quads < block_m * per_row, tile.row + quads // per_row, work.m)
+    cols = tl.multiple_of(tile.col, 8) + quads % per_row * 4 + lanes
+
+    size = (block_m * per_row).to(tl.int64) * 4
+    parts = tl.arange(0, PARTS)[:, None, None]
+    source = partials + (number * work.parts + parts) * size + (quads * 4 + lanes)[None, :, :]
+    if DEPENDENT:
+        ptx.let_next_kernel_start()
+        ptx.wait_for_earlier_kernels()
+    sums = tl.zeros((PARTS, QUADS, 4), tl.float32)
+    for first in range(0, work.parts, PARTS):
+        sums += tl.load(source + first * size, (parts < work.parts - first) & (rows < work.m)[None, :, :], 0.0)
+    store(finish(tl.sum(sums, 0), epilogue, work, tile.at, rows, cols), out, work, tile.at, rows, cols)

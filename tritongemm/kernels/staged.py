@@ -1,0 +1,85 @@
+"""The Hopper epilogue's way out: a slice of the tile goes to shared memory and leaves in whole lines."""
+
+from typing import Any, NamedTuple
+
+import triton
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma
+
+from tritongemm.kernels.compat import team_barrier, tma_store
+from tritongemm.kernels.epilogue import Strided, store
+from tritongemm.kernels.ring import allocate_blocks
+from tritongemm.kernels.schedule import Work
+from tritongemm.kernels.tensor_map import coordinates
+
+
+class Exit(NamedTuple):
+    """The output, with its tensor map if it leaves by TMA, and the policy's `Staging`."""
+
+    mapped: Any
+    strided: Strided
+    staging: Any
+
+
+@triton.constexpr_function
+def _padded_layout(staging: Any) -> Any:
+    if not staging.padding:
+        return gl.SwizzledSharedLayout(1, 1, 1, [1, 0])
+    shape = [staging.rows, staging.cols]
+    return gl.PaddedSharedLayout.with_identity_for([[staging.cols, staging.padding]], shape, [1, 0])
+
+
+@triton.constexpr_function
+def thread_map(staging: Any, warps: int) -> gl.BlockedLayout:
+    return gl.BlockedLayout([1, staging.elements], [32 // staging.lanes, staging.lanes], [warps, 1], [1, 0])
+
+
+@gluon.jit
+def allocate_staging(out: Exit) -> gl.shared_memory_descriptor:
+    if out.mapped is not None:
+        buffers = allocate_blocks(out.mapped, out.staging.buffers)
+    else:
+        shape: gl.constexpr = [out.staging.rows, out.staging.cols]
+        buffers = gl.allocate_shared_memory(out.strided.base.dtype.element_ty, shape, _padded_layout(out.staging))
+    return buffers
+
+
+@gluon.jit
+def store_slice(
+    x: gl.tensor,
+    out: Exit,
+    buffers: gl.shared_memory_descriptor,
+    work: Work,
+    at: gl.tuple,
+    row: gl.tensor,
+    col: gl.tensor,
+    INDEX: gl.constexpr,
+) -> None:
+    """Store a tile's slice number `INDEX`, whose corner is at `row` and `col`."""
+    x = x.to(buffers.dtype)
+    if out.mapped is not None:
+        buffer = buffers.index(INDEX % buffers.shape[0])
+        # A tile's first slice waits for all earlier stores: the tile before may have ended on any buffer.
+        tma.store_wait(buffers.shape[0] - 1 if INDEX else 0)
+        team_barrier()
+        buffer.store(x)
+        fence_async_shared()
+        team_barrier()
+        tma_store(out.mapped.map, coordinates(out.mapped, at, row, col), buffer)
+    else:
+        layout: gl.constexpr = thread_map(out.staging, gl.num_warps())
+        band: gl.constexpr = min(x.shape[0], 32)  # rows at a time, so that their addresses stay in registers
+        height: gl.constexpr = x.shape[0]
+        buffers.store(x)
+        cols = gl.multiple_of(col, 8) + gl.arange(0, x.shape[1], gl.SliceLayout(0, layout))[None, :]
+        for first in gl.static_range(0, height, band):
+            rows = row + first + gl.arange(0, band, gl.SliceLayout(1, layout))[:, None]
+            store(buffers.slice(first, band).load(layout), out.strided, work, at, rows, cols)
+
+
+@gluon.jit
+def drain(out: Exit) -> None:
+    """Shared memory must outlive the copies that read it."""
+    if out.mapped is not None:
+        tma.store_wait(0)

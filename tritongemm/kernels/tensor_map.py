@@ -1,0 +1,73 @@
+"""Blocks of a batch of matrices, as the copy engine (TMA) addresses them."""
+
+from typing import Any, NamedTuple
+
+import triton
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+
+class Mapped(NamedTuple):
+    """A tensor map. It leaves out the batch dimensions along which its matrix is broadcast."""
+
+    parameter: Any  # the map's place among the kernel's parameters, by which PTX finds it
+    map: Any
+    batched: tuple[Any, ...]  # for each batch dimension, whether the map has it
+    rows: Any  # of a block
+    transposed: Any  # the map's last two dimensions are the block's columns and rows
+
+
+@gluon.jit
+def coordinates(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor) -> gl.tuple:
+    where = ()  # type: gl.tuple
+    for dim in gl.static_range(len(at)):
+        if mapped.batched[dim]:
+            where += (at[dim],)
+    if mapped.transposed:
+        where += (col, row)
+    else:
+        where += (row, col)
+    return where
+
+
+@triton.constexpr_function
+def _with_map(kernel: str, parameter: int, instruction: str) -> str:
+    """PTX in which one thread of a warpgroup runs `instruction`, with the map's address in `map`."""
+    return (
+        "{ .reg .b64 map; .reg .b32 t; .reg .pred first; "
+        f"mov.b64 map, {kernel}_param_{parameter}; cvta.param.u64 map, map; "
+        f"mov.u32 t, %tid.x; and.b32 t, t, 127; setp.eq.u32 first, t, 0; @first {instruction}; }} // $0"
+    )
+
+
+@triton.constexpr_function
+def _prefetch_box(rank: int) -> str:
+    innermost_first = ", ".join(f"${rank - dim}" for dim in range(rank))
+    return f"cp.async.bulk.prefetch.tensor.{rank}d.L2.global [map, {{{innermost_first}}}]"
+
+
+@triton.constexpr_function
+def _registers(count: int) -> str:
+    return "=r" + ",r" * count
+
+
+@gluon.jit
+def prefetch_map(mapped: Mapped, KERNEL: gl.constexpr) -> None:
+    """Fetch the map itself, which the first copy would otherwise wait for."""
+    code: gl.constexpr = _with_map(KERNEL, mapped.parameter, "prefetch.tensormap [map]")
+    gl.inline_asm_elementwise(code, "=r", [], dtype=gl.int32, is_pure=False, pack=1)
+
+
+@gluon.jit
+def prefetch_block(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor, KERNEL: gl.constexpr) -> None:
+    """Start a block toward the L2. The map's box is one swizzle wide, so a block may take several."""
+    rank: gl.constexpr = len(mapped.map.block_shape)
+    width: gl.constexpr = mapped.map.block_shape[rank - 1]
+    box: gl.constexpr = max(mapped.map.layout.swizzle_byte_width, 16) * 8 // mapped.map.layout.element_bitwidth
+    code: gl.constexpr = _with_map(KERNEL, mapped.parameter, _prefetch_box(rank))
+    for offset in gl.static_range(0, width, box):
+        if mapped.transposed:
+            where = coordinates(mapped, at, row + offset, col)
+        else:
+            where = coordinates(mapped, at, row, col + offset)
+        gl.inline_asm_elementwise(code, _registers(rank), where, dtype=gl.int32, is_pure=False, pack=1)

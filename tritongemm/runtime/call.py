@@ -1,0 +1,90 @@
+"""One launch of a kernel, described without tensors, so that it can be compiled with no GPU and kept in a plan.
+
+An argument is a leaf below, a plain `int` (32 bits, nothing assumed of it), None, or a tuple of arguments. Only what
+a leaf states is compiled in, so no kernel is specialized on a size by accident.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+
+class Slot(IntEnum):
+    """The values that change from call to call, in the order in which a plan passes them."""
+
+    ALPHA = 0
+    BETA = 1
+    A = 2
+    B = 3
+    OUT = 4
+    ADDEND = 5
+    BIAS = 6
+    PACKED_A = 7
+    PACKED_B = 8
+    PARTIALS = 9
+
+
+class Constant(NamedTuple):
+    value: Any
+
+
+class Integer(NamedTuple):
+    value: int
+    bits: int
+    divisor: int
+
+
+class Scalar(NamedTuple):
+    slot: Slot
+
+
+class Pointer(NamedTuple):
+    slot: Slot
+    dtype: str
+    alignment: int
+
+
+class TensorMap(NamedTuple):
+    slot: Slot
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    block: tuple[int, ...]
+
+
+class NextParameter(NamedTuple):
+    """A constant: the place of the next leaf among the compiled kernel's parameters."""
+
+
+_LEAVES = (Constant, Integer, Scalar, Pointer, TensorMap, NextParameter)
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    kernel: Any
+    name: str  # what a profile shows
+    arguments: tuple[Any, ...]
+    programs: int
+    num_warps: int
+    num_stages: int = 1
+    registers: int | None = None  # a limit for each thread
+    cluster: int = 1
+    dependent: bool = False
+
+
+def _is_branch(argument: Any) -> bool:
+    return isinstance(argument, tuple) and not isinstance(argument, _LEAVES)
+
+
+def leaves(arguments: tuple[Any, ...], path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    for index, argument in enumerate(arguments):
+        if _is_branch(argument):
+            yield from leaves(argument, (*path, index))
+        else:
+            yield (*path, index), argument
+
+
+def map_leaves(function: Callable[[Any], Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    mapped = (map_leaves(function, each) if _is_branch(each) else function(each) for each in arguments)
+    return getattr(type(arguments), "_make", tuple)(mapped)

@@ -1,0 +1,95 @@
+"""Compiles a `KernelCall` for a target. It needs no GPU."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon._runtime import GluonASTSource
+
+from tritongemm.policy.target import Target
+from tritongemm.runtime.call import (
+    Constant,
+    Integer,
+    KernelCall,
+    NextParameter,
+    Pointer,
+    Scalar,
+    TensorMap,
+    leaves,
+    map_leaves,
+)
+
+_compiled: dict[Any, Any] = {}
+
+
+def compile_count() -> int:
+    """How many kernels this process has compiled, or read from Triton's cache."""
+    return len(_compiled)
+
+
+def compiled(call: KernelCall, target: Target) -> Any:
+    types = map_leaves(_type_of, call.arguments)
+    constants = dict(_constants(call))
+    divisors = {path: divisor for path, leaf in leaves(call.arguments) if (divisor := _divisor(leaf)) > 1}
+    options = {"num_warps": call.num_warps, "num_stages": call.num_stages, "enable_fp_fusion": True}
+    if call.registers:
+        options["maxnreg"] = call.registers
+    key = (call.kernel, target.arch, call.name, types, *(tuple(each.items()) for each in (constants, divisors, options)))
+    if key not in _compiled:
+        source = (GluonASTSource if call.kernel.is_gluon() else ASTSource)(
+            call.kernel,
+            dict(zip(call.kernel.arg_names, (*types, "constexpr"), strict=True)),
+            constants | {(len(types),): call.name},
+            {path: [["tt.divisibility", divisor]] for path, divisor in divisors.items()},
+        )
+        _compiled[key] = triton.compile(source, target=_triton_target(target), options=options)
+    return _compiled[key]
+
+
+def _triton_target(target: Target) -> GPUTarget:
+    if target.is_amd:
+        return GPUTarget("hip", target.arch, target.warp_size)
+    return GPUTarget("cuda", int(target.arch.removeprefix("sm")), target.warp_size)
+
+
+def _type_of(leaf: Any) -> str:
+    match leaf:
+        case Integer(bits=bits):
+            return f"i{bits}"
+        case int():
+            return "i32"
+        case Scalar():
+            return "fp32"
+        case Pointer(dtype=dtype):
+            return f"*{dtype}"
+        case TensorMap(dtype=dtype, block=block):
+            layout = gl.NVMMASharedLayout.get_default_for(list(block), tl.dtype(dtype))
+            return f"tensordesc<{dtype}{list(block)},{layout!r}>"
+    return "constexpr"
+
+
+def _constants(call: KernelCall) -> Iterator[tuple[tuple[int, ...], Any]]:
+    parameters = 0
+    for path, leaf in leaves(call.arguments):
+        match leaf:
+            case None:
+                yield path, None
+            case Constant(value):
+                yield path, value
+            case NextParameter():
+                yield path, parameters
+            case TensorMap(shape=shape):
+                parameters += 1 + 2 * len(shape)  # Triton passes a map's shape and strides after it
+            case _:
+                parameters += 1
+
+
+def _divisor(leaf: Any) -> int:
+    match leaf:
+        case Integer(divisor=divisor) | Pointer(alignment=divisor):
+            return divisor
+    return 1
