@@ -2,6 +2,18 @@
 
 from tritongemm.policy.config import Config, ConfigError
 from tritongemm.policy.problem import Problem
+from tritongemm.policy.source import DescriptorError, Source
 from tritongemm.policy.target import Target, target_named
+from tritongemm.policy.translation import Translation, translate
 
-__all__ = ["Config", "ConfigError", "Problem", "Target", "target_named"]
+__all__ = [
+    "Config",
+    "ConfigError",
+    "DescriptorError",
+    "Problem",
+    "Source",
+    "Target",
+    "Translation",
+    "target_named",
+    "translate",
+]

@@ -26,6 +26,7 @@ class Config:
         cluster: run a tile's parts as one cluster and add them in shared memory, with no workspace or second launch.
         group_m: how many rows of tiles are walked together, so that a wave's operands stay in the L2.
         swap: compute `b.T @ a.T`. Hopper's instruction has 64 rows but as few as 8 columns, so this suits a small M.
+        flat_b: the tiling is meant for a preshuffled B. On a dense B it changes nothing.
     """
 
     block_m: int
@@ -39,6 +40,7 @@ class Config:
     cluster: bool = False
     group_m: int = 8
     swap: bool = False
+    flat_b: bool = False
 
     def __post_init__(self) -> None:
         for name in ("block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k", "group_m"):

@@ -1,11 +1,16 @@
 """How the Hopper epilogue passes a tile through shared memory, one slice at a time."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from tritongemm.policy.config import Config
-from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Matrix
+from tritongemm.policy.layouts.staged import StagedBand
+from tritongemm.policy.problem import LINE, Matrix
 
 SLICE_BYTES = 16 * 1024  # two such slices fit beside four stages of the largest tile
+BAND_ROWS = 32  # that the threads store at a time, so that their addresses stay in registers
+
+_band = cache(StagedBand)  # a band keeps its thread map and padding, so each is worked out once
 
 
 @dataclass(frozen=True)
@@ -25,15 +30,26 @@ class Staging:
     lanes: int
 
 
-def staging_for(config: Config, out: Matrix) -> Staging:
+def _slice_shape(config: Config, out: Matrix) -> tuple[int, int]:
     width = min(config.pieces[-1], LINE // out.itemsize, SLICE_BYTES // (config.tall * out.itemsize))
-    rows, cols = (width, config.tall) if config.swap else (config.tall, width)
+    return (width, config.tall) if config.swap else (config.tall, width)
+
+
+def band_for(config: Config, out: Matrix) -> StagedBand:
+    """The model of how the threads would store `out`."""
+    rows, cols = _slice_shape(config, out)
+    widest = 1 if out.column_major else out.access_elements
+    return _band(min(rows, BAND_ROWS), cols, config.num_warps, 8 * out.itemsize, widest, config.swap)
+
+
+def staging_for(config: Config, out: Matrix) -> Staging:
+    rows, cols = _slice_shape(config, out)
     if out.tma_writable:
-        buffers = min(2 // config.teams, config.wide // width)
+        buffers = min(2 // config.teams, config.block_m * config.block_n // (rows * cols))
         return Staging(rows, cols, buffers, by_tma=True, padding=0, elements=0, lanes=0)
-    elements = 1 if out.column_major else out.access_elements
-    padding = WIDEST_ACCESS // out.itemsize
-    return Staging(rows, cols, 1, by_tma=False, padding=padding, elements=elements, lanes=min(32, cols // elements))
+    band = band_for(config, out)
+    elements, lanes = band.thread_map.elements, band.thread_map.access_width
+    return Staging(rows, cols, 1, by_tma=False, padding=band.padding, elements=elements, lanes=lanes)
 
 
 def staging_bytes(config: Config, out: Matrix) -> int:
