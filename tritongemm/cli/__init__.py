@@ -4,7 +4,14 @@ import sys
 
 import typer
 
+from tritongemm.cli.bench import bench
+from tritongemm.cli.explain import explain
+from tritongemm.cli.translate import translate
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(bench)
+app.command()(explain)
+app.command(context_settings={"ignore_unknown_options": True})(translate)  # a profiler's flags are its text
 
 
 @app.callback()
@@ -15,5 +22,5 @@ def tritongemm() -> None:
 def main() -> None:
     try:
         app(prog_name="tritongemm")
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, RuntimeError) as error:
         sys.exit(f"tritongemm: {error}")

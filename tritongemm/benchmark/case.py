@@ -1,0 +1,49 @@
+"""One product to check and time, described without torch."""
+
+import re
+from dataclasses import dataclass, replace
+
+from tritongemm.policy.problem import ITEMSIZE, Problem
+
+DTYPES = (*ITEMSIZE, "tf32")
+LAYOUTS = ("nn", "nt", "tn", "tt")
+
+
+def parse_shape(text: str) -> tuple[int, int, int]:
+    if not re.fullmatch(r"\d+x\d+x\d+", text, re.IGNORECASE):
+        raise ValueError(f"{text!r} is not a shape: write MxNxK, such as 16x4096x1024 for [16, 1024] @ [1024, 4096]")
+    m, n, k = map(int, text.lower().split("x"))
+    return m, n, k
+
+
+@dataclass(frozen=True)
+class Case:
+    m: int
+    n: int
+    k: int
+    dtype: str = "bf16"
+    layout: str = "nt"
+    batch: int = 1
+    variant: str = ""  # chooses the kind of product
+    regime: str = "custom"  # any label; results are averaged under it
+
+    def __post_init__(self) -> None:
+        for name, choices in (("dtype", DTYPES), ("layout", LAYOUTS)):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"unknown {name} {getattr(self, name)!r}: choose from {', '.join(choices)}")
+        for name in ("m", "n", "k", "batch"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
+
+    @property
+    def problem(self) -> Problem:
+        return Problem.dense(self.m, self.n, self.k, self.dtype, self.layout, self.batch)
+
+    def shrunk(self) -> "Case":
+        """The same case at a size that Triton's interpreter runs in a moment. Each size keeps its alignment."""
+        m, n, k = (min(size, most + size % 16) for size, most in ((self.m, 128), (self.n, 128), (self.k, 256)))
+        return replace(self, m=m, n=n, k=k, batch=min(self.batch, 3))
+
+    def __str__(self) -> str:
+        batch = f"{self.batch} x " if self.batch > 1 else ""
+        return f"{batch}{self.m}x{self.n}x{self.k} {self.dtype} {self.layout} {self.variant}".rstrip()
