@@ -1,0 +1,112 @@
+"""What a call costs besides its kernels: compiles, memory and host time. Run as `python -m bench.host`."""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import torch
+import torch.nn.functional as F
+from rich import print
+from rich.table import Table
+
+import tritongemm as tg
+from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.products import Inputs, Product
+from tritongemm.runtime.compiler import compile_count
+
+CASES = {
+    "tiny": Case(64, 64, 64),
+    "small": Case(512, 512, 512),
+    "decode": Case(16, 4096, 4096),
+    "split-K": Case(64, 64, 65536, layout="tn"),
+    "odd": Case(1000, 1001, 1002, layout="nn"),
+    "large": Case(2048, 2048, 2048),
+}
+SWEEP = Case(2000, 4096, 4096, "fp16")  # another dtype, so that it shares no kernel with the cases above
+BURST = 50  # calls between synchronizations: too few to fill the launch queue, which would make the host wait
+ROUNDS = 9
+STEP = 256  # elements from one call's tensors to the next's, which keeps the allocator's alignment
+GPU = torch.device("cuda")
+
+
+def first_calls() -> Table:
+    table = Table("case", "product", "seconds", "compiles", "bytes beyond output", title="First call, empty cache")
+    for name, case in CASES.items():
+        a, b = Product(case).inputs(GPU)
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        compiles, held, start = compile_count(), requested_bytes("current"), time.perf_counter()
+        output_bytes = tg.matmul(a, b).nbytes
+        torch.cuda.synchronize()
+        seconds = time.perf_counter() - start
+        extra = requested_bytes("peak") - held - output_bytes
+        table.add_row(name, str(case), f"{seconds:.2f}", str(compile_count() - compiles), f"{extra:,}")
+    return table
+
+
+def requested_bytes(statistic: str) -> int:
+    return torch.cuda.memory_stats()[f"requested_bytes.all.{statistic}"]
+
+
+def repeated_calls() -> Table:
+    table = Table("case", "call", "torch", "tritongemm", "torch, enabled", title="Host microseconds a call")
+    for name, case in CASES.items():
+        a, b = Product(case).inputs(GPU)
+        bias = a.new_empty(case.n)
+        for inputs, theirs, ours in (((a, b), torch.matmul, tg.matmul), ((a, b.T, bias), F.linear, tg.linear)):
+            fresh = at_new_addresses(inputs, 3 * ROUNDS * BURST)
+            times = [host_us(theirs, fresh), host_us(ours, fresh)]
+            with tg.enabled():
+                times.append(host_us(theirs, fresh))
+            table.add_row(name, ours.__name__, *(f"{each:.1f}" for each in times))
+    return table
+
+
+def at_new_addresses(inputs: Inputs, count: int) -> Iterator[Inputs]:
+    """Tensors shaped like `inputs`, never twice at one address, so that nothing kept from an earlier call fits."""
+    buffers = [each.new_zeros(each.numel() + count * STEP) for each in inputs]
+    for index in range(count):
+        yield tuple(
+            buffer.as_strided(each.shape, each.stride(), index * STEP)
+            for each, buffer in zip(inputs, buffers, strict=True)
+        )
+
+
+def host_us(call: Callable[..., object], fresh: Iterator[Inputs]) -> float:
+    """The median leaves out the first round, which compiles and plans."""
+    rounds = []
+    for _ in range(ROUNDS):
+        burst = list(islice(fresh, BURST))
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for inputs in burst:
+            call(*inputs)
+        rounds.append((time.perf_counter() - start) / BURST * 1e6)
+    return statistics.median(rounds)
+
+
+def sweep() -> str:
+    a, b = Product(SWEEP).inputs(GPU)
+    compiles, start = compile_count(), time.perf_counter()
+    for m in range(1, SWEEP.m + 1):
+        tg.matmul(a[:m], b)
+    torch.cuda.synchronize()
+    return f"Every M up to {SWEEP}: {compile_count() - compiles} compiles, {time.perf_counter() - start:.1f} s"
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs a GPU, and torch finds none.")
+    print(torch.cuda.get_device_name())
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["TRITON_CACHE_DIR"] = empty
+        for part in (first_calls, repeated_calls, sweep):
+            print(part())
+
+
+if __name__ == "__main__":
+    main()
