@@ -2,7 +2,7 @@
 
 from tritongemm.policy.config import Config, ConfigError
 from tritongemm.policy.problem import Problem
-from tritongemm.policy.source import DescriptorError, Source
+from tritongemm.policy.source import DescriptorError, GemmShape, Source
 from tritongemm.policy.target import Target, target_named
 from tritongemm.policy.translation import Translation, translate
 
@@ -10,6 +10,7 @@ __all__ = [
     "Config",
     "ConfigError",
     "DescriptorError",
+    "GemmShape",
     "Problem",
     "Source",
     "Target",

@@ -43,7 +43,5 @@ def element_named(spelling: str) -> str | None:
 
 
 def bits_of(spelling: str) -> int:
-    bits = _BITS[element_named(spelling) or "void"]
-    if not bits:
-        raise ValueError(f"unknown element type {spelling[:40]!r}: use one such as half_t, bfloat16_t, float or int8_t")
-    return bits
+    """0 for `void`, and for a word that is no element type."""
+    return _BITS[element_named(spelling) or "void"]

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, fields
 from math import prod
 from typing import Any, NamedTuple
 
+from tritongemm.policy.elements import bits_of, element_named
+
 Sizes = tuple[int, ...]
 Rule = tuple[bool, str]  # whether it holds, and what to say if it does not
 
 MOST_THREADS = 1024
 LARGEST = 4096  # of any size in a tiling
 WGMMA_ROWS = 64
+SCHEDULES = ("cooperative", "pingpong", "warpspecialized", "1sm", "2sm", "intrawave", "interwave", "default")
 _MAY_BE_ZERO = ("stages", "cluster", "prefetch_stages")  # which stands for automatic
 _RANKS = {"warps": (3,), "warpgroups": (3,), "warp_tile": (3,), "instruction": (2, 3), "wave_map": (2,)}
 
@@ -40,6 +43,10 @@ def in_range(name: str, value: Any, least: int = 1) -> Rule:
     numbers = value if isinstance(value, tuple) else (value,)
     holds = all(type(number) is int and least <= number <= LARGEST for number in numbers)
     return holds, f"{name} takes whole numbers from {least} to {LARGEST}, not {value!r}"
+
+
+def is_element(spelling: str) -> Rule:
+    return bits_of(str(spelling)) > 0, f"unknown element type {spelling!r}: use one such as half_t, float or int8_t"
 
 
 def divides(part_name: str, part: Sequence[int], whole_name: str, whole: Sequence[int | None]) -> Rule:
@@ -108,6 +115,8 @@ class Source:
         for name, value in self.stated().items():
             if isinstance(value, list):
                 object.__setattr__(self, name, tuple(value))
+            elif name.startswith("dtype"):
+                object.__setattr__(self, name, element_named(value) or value)
 
     def stated(self) -> dict[str, Any]:
         """The attributes that the text gives."""
@@ -152,7 +161,10 @@ class Source:
         enforce("not a valid tiling", self._rules())
 
     def _ranges(self) -> Iterator[Rule]:
+        yield self.schedule in (None, *SCHEDULES), f"schedule is one of {', '.join(SCHEDULES)}, not {self.schedule!r}"
         for name, value in self.stated().items():
+            if name.startswith("dtype") and value != "void":
+                yield is_element(value)
             if name in ("block_m", "block_n", "block_k", "threads", "split_k", *_MAY_BE_ZERO, *_RANKS):
                 yield in_range(name, value, least=0 if name in _MAY_BE_ZERO else 1)
             if name in _RANKS:

@@ -29,7 +29,7 @@ def read_generated(name: str) -> Source:
         fields |= assign("dtype_a dtype_b dtype_out", _types(name))
     elif "cktile" in name or name.startswith("flatmm"):
         fields = tile(triples[0] if triples else None) | assign("warps instruction", triples[1:])
-        fields |= {"blocks_per_cu": sizes[-1] for sizes in found if len(sizes) == 10}
+        fields |= assign("blocks_per_cu", (sizes[-1] for sizes in found if len(sizes) == 10))
     else:
         fields = assign("threads block_m block_n block_k", next((sizes for sizes in found if len(sizes) == 4), None))
         pairs = [sizes for sizes in found if len(sizes) == 2]

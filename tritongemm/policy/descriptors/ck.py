@@ -13,6 +13,7 @@ _INSTANCE = r"(?:Device|Gridwise)(?=\w*Gemm)\w*"
 def read(code: Code) -> Source | None:
     text = "".join(code.text.split())
     term = code.find(_INSTANCE)
+    fields: Fields
     if "BlkTile:" in text:
         fields = tile(shape("BlkTile:", text)) | {
             "threads": number("BlkSize:", text),

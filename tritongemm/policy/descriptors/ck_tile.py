@@ -23,7 +23,7 @@ def read(code: Code) -> Source | Model | None:
                 f"{term.name}<sequence<128, 128, 64>, sequence<1, 4, 1>, sequence<16, 16, 32>>"
             )
         if flat and len(whole) == 3:
-            return TileFlatmmShape(*whole)  # type: ignore[arg-type]
+            return TileFlatmmShape(*whole)
         fields = tile(found[0] if found else None) | assign("warps instruction", whole[1:])
         source = Source(family="ck_tile_shape", **fields)
     else:

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from tritongemm.policy.elements import bits_of, element_named
 from tritongemm.policy.source import DescriptorError, Sizes
 
 DEEPEST = 64
+_LONGEST_WORD = 200  # an alias repeats its word at each use, so longer ones would make reading quadratic
 _TOKEN = r"(?a)\w+|::|<<(?=\s)|->|[<>()\[\]{},;=*/+?%-]"
 _OPERATORS = ("*", "/", "+", "-", "?", "%", "<<")
 _INTEGER_TYPES = ("Int", "C", "constant", "number", "Number", "integral_constant")
@@ -30,8 +32,8 @@ def named(value: Value | None, pattern: str) -> Term | None:
 
 
 def sizes(value: Value | None) -> Sizes:
-    """The arguments of a term that has only numbers, and otherwise nothing."""
-    args = value.args if isinstance(value, Term) else ()
+    """The arguments of a shape, which has up to four numbers, and otherwise nothing."""
+    args = value.args if isinstance(value, Term) and len(value.args) <= 4 else ()
     numbers = tuple(arg for arg in args if isinstance(arg, int))
     return numbers if len(numbers) == len(args) else ()
 
@@ -73,7 +75,7 @@ class Code:
         self._defining: str | None = None
         self._in_member = False
         for token in re.findall(_TOKEN, text):
-            self._take(token)
+            self._take(token[:_LONGEST_WORD])
             if len(self._levels) - 1 + self._braces > DEEPEST:
                 raise DescriptorError(f"the text nests over {DEEPEST} deep: give only the types that hold the shapes")
         self._end_statement()
@@ -159,12 +161,12 @@ class Code:
         self._levels, self._defining = [_Level()], None
 
     def _value(self, pieces: list[Value | str]) -> Value:
-        """A product or quotient of known numbers, or else the last piece: what goes before it is a keyword or a cast."""
+        """A product or quotient of known numbers, or else the last piece: what precedes it is a keyword or a cast."""
         values = [self.defined.get(piece, Term(piece)) if isinstance(piece, str) else piece for piece in pieces]
-        if not any(piece in _OPERATORS for piece in pieces):
+        if sum(isinstance(piece, int) for piece in pieces) < 2 and not any(piece in _OPERATORS for piece in pieces):
             return values[-1]
         result = 1
-        for operator, operand in zip(["*", *pieces[1::2]], values[::2], strict=False):
+        for operator, operand in zip_longest(["*", *pieces[1::2]], values[::2]):
             if operator not in ("*", "/") or not isinstance(operand, int) or not 0 < operand * result < 2**31:
                 return Term("an expression")
             result = result * operand if operator == "*" else result // operand

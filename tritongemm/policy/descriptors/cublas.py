@@ -3,7 +3,7 @@
 import re
 
 from tritongemm.policy.descriptors.cutlass_names import classic_fields
-from tritongemm.policy.descriptors.words import assign, dtypes, number, operands, shape, shapes, tile, word
+from tritongemm.policy.descriptors.words import Fields, assign, dtypes, number, operands, shape, shapes, tile, word
 from tritongemm.policy.source import Source
 
 GENERATIONS = {"maxwell": 50, "pascal": 60, "volta": 70, "turing": 75, "ampere": 80, "ada": 89, "hopper": 90}
@@ -40,6 +40,7 @@ def read_nvjet(name: str) -> Source:
     The letters are the types of the operands (one for both, or one each), of the sums and of the output.
     """
     first, second, third, *_ = *shapes(name), (), (), ()
+    sizes: Fields
     if len(first) == 3:
         sizes = tile(first) | {"stages": number(r"x\d{1,9}_", name, "_")}
     else:
@@ -51,7 +52,6 @@ def read_nvjet(name: str) -> Source:
         arch=number("_sm", name),
         schedule="cooperative" if "_coop" in name else None,
         layout=layout and layout.lower(),
-        remarks=("it splits K, but its name does not say into how many parts: set split_k",) * ("_splitK" in name),
         **sizes,
         **operands(types[: 2 if len(types) > 3 else 1]),
     )

@@ -56,7 +56,7 @@ def read_3(name: str) -> Source:
         arch=number("_sm", name),
         op_class=word(_OP_CLASS, name),
         instruction=shape("tensorop_[a-z]{1,2}", name) or classic_fields(name).get("instruction"),
-        cluster=found[1] if len(found) > 1 else None,
+        cluster=next((sizes for sizes in found[1:2] if len(sizes) == 3), None),
         stages=number(r"x\d{1,9}_", name, "(?:_|$)"),
         layout=word(_LAYOUT, name),
         alignment=number("_align", name),

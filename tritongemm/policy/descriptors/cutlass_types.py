@@ -2,7 +2,6 @@
 
 import re
 from itertools import dropwhile
-from math import prod
 
 from tritongemm.policy.descriptors.cpp import Code, Term, element, elements, named, sizes
 from tritongemm.policy.descriptors.words import Fields, assign, number, tile, word
@@ -61,7 +60,7 @@ def _shapes(code: Code, terms: list[Term], is_cute: bool) -> Fields:
         if roles[term]:
             free = [str(roles[term])]
         elif is_cute:
-            free = ["cluster" if prod(shape) <= 16 else "block"]
+            free = ["cluster" if max(shape) <= 16 and shape[-1] < 4 else "block"]
         else:
             free = ["block", "warp_tile", "instruction"]
         role = next((role for role in free if role not in found), "other")
@@ -69,7 +68,7 @@ def _shapes(code: Code, terms: list[Term], is_cute: bool) -> Fields:
             found[role] = shape
         elif role != "other" and not term.cut_short:
             raise DescriptorError(
-                "GemmShape takes three positive numbers, and any name among them must be defined: GemmShape<128, 64, 32>"
+                "GemmShape takes three positive numbers, or names defined as such: GemmShape<128, 64, 32>"
             )
     return dict(found)
 
@@ -85,7 +84,7 @@ def _stages(code: Code) -> int | None:
 
 
 def _kernel(code: Code) -> Term | None:
-    """The kernel's or mainloop's type, which lists the element types from A on. An epilogue's builder has none for A."""
+    """The kernel's or mainloop's type, which lists the element types from A on. An epilogue's builder has no A."""
     candidates = (term for term in code.terms if named(term, _KERNEL))
     return next((term for term in candidates if elements(term.args[:3])), None)
 

@@ -1,6 +1,7 @@
 """Finds a kernel's name in a line of a profile, and hands it to its family's grammar."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tritongemm.policy.descriptors import aiter, ck_tile, cublas, cutlass_names
@@ -34,10 +35,15 @@ def _read(text: str) -> Source | None:
     for start, grammar in _GRAMMARS:
         if match := re.search(f"(?:{start}){_REST}", text, re.ASCII):
             source = _without_broken_size(grammar(match[0]), match[0])
-            if text.startswith(("...", "\u2026"), match.end()):
-                return replace(source, remarks=(*source.remarks, "the name is cut short: what it lacks is assumed"))
-            return source
+            return replace(source, remarks=(*source.remarks, *_remarks(match[0], text[match.end() :])))
     return None
+
+
+def _remarks(name: str, rest: str) -> Iterator[str]:
+    if re.search("(?i)_split_?k(?!_off)", name):
+        yield "it splits K, but its name does not say into how many parts: set split_k"
+    if rest.startswith(("...", "\u2026")):
+        yield "the name is cut short: what it lacks is assumed"
 
 
 def _without_broken_size(source: Source, name: str) -> Source:

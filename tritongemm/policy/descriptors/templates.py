@@ -7,7 +7,7 @@ from typing import Any
 from tritongemm.policy import layouts
 from tritongemm.policy.descriptors.cpp import Code, Term, Value, named, sizes
 from tritongemm.policy.elements import bits_of
-from tritongemm.policy.source import DescriptorError, enforce, spelled
+from tritongemm.policy.source import DescriptorError, enforce, is_element, spelled
 
 
 def _plain(term: Term, pattern: str) -> list[Any]:
@@ -53,6 +53,7 @@ def _volta_iterator(term: Term) -> layouts.Model:
     covered, *arrangement = _plain(thread_map, "snsn?")
     expected = (bits_of(element), shape[0])
     rules = [
+        is_element(element),
         (layout == expected, f"the layout must have the element's bits and the tile's K, {expected}, not {layout}"),
         (covered == shape, f"the thread map must cover the tile, {spelled(shape)}, not {spelled(covered)}"),
     ]

@@ -48,6 +48,7 @@ class TileFlatmmShape(Model):
     warp_tile: Triple
 
     caption = "the block's tile of B, K along the rows"
+    warp_size = WAVE
 
     @property
     def order(self) -> FlatOrder:

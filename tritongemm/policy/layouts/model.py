@@ -6,14 +6,13 @@ from dataclasses import dataclass, fields
 from math import prod
 from typing import Any, NamedTuple, Protocol, get_args
 
-from tritongemm.policy.elements import bits_of
-from tritongemm.policy.layouts.banks import WarpAccess
-from tritongemm.policy.source import Rule, Source, enforce, in_range, spelled
+from tritongemm.policy.layouts.banks import WARP, WarpAccess
+from tritongemm.policy.source import Rule, Source, enforce, in_range, is_element, spelled
 
 Pair = tuple[int, int]
 Triple = tuple[int, int, int]
 MAY_BE_ZERO = {"least": 0}  # a field's metadata
-LARGEST_OPERAND = 2**18  # elements; more than the shared memory of any GPU holds
+LARGEST_TILE = 2**18  # elements; more than one multiprocessor holds, on any GPU
 
 
 class Run(NamedTuple):
@@ -26,6 +25,10 @@ class Run(NamedTuple):
 
 
 class Drawable(Protocol):
+    @property
+    def warp_size(self) -> int:
+        return WARP
+
     @property
     def caption(self) -> str:
         """What `runs` covers."""
@@ -54,7 +57,7 @@ class Model(Drawable, ABC):
             if isinstance(value, list):
                 object.__setattr__(self, each.name, value := tuple(value))
             if each.name == "element":
-                bits_of(value)
+                yield is_element(value)
             elif value is not None:
                 yield in_range(each.name, value, each.metadata.get("least", 1))
                 rank = get_args(each.type).count(int) or 1
@@ -83,8 +86,8 @@ def all_hold(rules: Iterable[Rule]) -> bool:
     return all(holds for holds, _ in rules)
 
 
-def fits_in_memory(operand: Pair) -> Rule:
-    return prod(operand) <= LARGEST_OPERAND, f"no GPU holds an operand tile of {spelled(operand)}: use a smaller one"
+def fits_in_memory(tile: Pair) -> Rule:
+    return prod(tile) <= LARGEST_TILE, f"no GPU holds a tile of {spelled(tile)}: use a smaller one"
 
 
 def best_padding(unit: int, passes: Callable[[int], int]) -> int:

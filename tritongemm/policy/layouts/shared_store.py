@@ -7,7 +7,7 @@ from typing import Any
 
 from tritongemm.policy.elements import bits_of, element_named
 from tritongemm.policy.layouts.banks import WARP, WarpAccess
-from tritongemm.policy.layouts.model import MAY_BE_ZERO, Model, Run, Triple, all_hold, padding_remark
+from tritongemm.policy.layouts.model import MAY_BE_ZERO, Model, Run, Triple, all_hold, fits_in_memory, padding_remark
 from tritongemm.policy.source import Rule, Source, divides, fits_a_block, spelled
 
 
@@ -66,6 +66,7 @@ class GemmSharedStoreIteratorDTraits(Model):
 
     def _compiles(self) -> Iterator[Rule]:
         yield fits_a_block(self.threads)
+        yield fits_in_memory((2, self.scalars_per_row))
 
     def _sound(self) -> Iterator[Rule]:
         yield divides("one store by all threads", (self.delta,), "the tile's M", self.output_tile[2:])

@@ -6,13 +6,13 @@ from functools import cached_property
 from itertools import chain
 
 from tritongemm.policy.layouts.banks import WARP, WarpAccess
-from tritongemm.policy.layouts.model import Run, all_hold, best_padding
+from tritongemm.policy.layouts.model import Drawable, Run, all_hold, best_padding
 from tritongemm.policy.layouts.thread_map import OutputThreadMap
 from tritongemm.policy.layouts.tile_iterator import PAIR, fragment_store
 
 
 @dataclass(frozen=True)
-class StagedBand:
+class StagedBand(Drawable):
     """Rows of the output tile on their way through padded shared memory. All the sizes are powers of two.
 
     `widest` is how many neighbours the output lets one access take. A `transposed` band holds swapped accumulators.

@@ -8,7 +8,7 @@ from typing import Any
 
 from tritongemm.policy.elements import bits_of, element_named
 from tritongemm.policy.layouts.banks import WARP, WarpAccess
-from tritongemm.policy.layouts.model import Model, Run, Triple, all_hold
+from tritongemm.policy.layouts.model import Model, Run, Triple, all_hold, fits_in_memory
 from tritongemm.policy.source import Rule, Source, divides, fits_a_block
 
 PREFERRED_BYTES = 256  # that a warp should write along one row
@@ -158,6 +158,7 @@ class DefaultThreadMapWmmaTensorOp(Model):
     def _compiles(self) -> Iterator[Rule]:
         yield divides("the warp tile", self.warp[:2], "the block tile", self.threadblock[:2])
         yield fits_a_block(self.threads)
+        yield fits_in_memory(self.threadblock[:2])
         yield from self.band.compiles()
 
     def _sound(self) -> Iterator[Rule]:

@@ -59,7 +59,7 @@ class TileIteratorTensorOp(Model):
     def _sound(self) -> Iterator[Rule]:
         yield (
             self.operator[1] == COLUMNS,
-            f"its store assumes an instruction N of {COLUMNS}, not {self.operator[1]}: use an mma shape such as 16x8x16",
+            f"its store assumes an instruction N of {COLUMNS}, not {self.operator[1]}: use a shape such as 16x8x16",
         )
         yield divides("a step's rows", (ROWS,), "the instruction's M", self.operator[:1])
         stored = self.operator_count[1] * COLUMNS

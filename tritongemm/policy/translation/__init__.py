@@ -8,8 +8,10 @@ from tritongemm.policy import descriptors
 from tritongemm.policy.config import Config
 from tritongemm.policy.elements import bits_of, element_named
 from tritongemm.policy.layouts import Model
+from tritongemm.policy.layouts.model import Drawable
 from tritongemm.policy.problem import ITEMSIZE, Problem
-from tritongemm.policy.source import DescriptorError, Source
+from tritongemm.policy.source import DescriptorError, GemmShape, Source
+from tritongemm.policy.staging import band_for
 from tritongemm.policy.target import Target, target_named
 from tritongemm.policy.translation.nearest import Search
 from tritongemm.policy.translation.notes import notes_on_config, notes_on_source
@@ -17,7 +19,7 @@ from tritongemm.policy.translation.notes import notes_on_config, notes_on_source
 if TYPE_CHECKING:
     import triton
 
-Descriptor = str | Source | Model
+Descriptor = str | GemmShape | Source | Model
 _DTYPES = {element_named(dtype): dtype for dtype in (*ITEMSIZE, "tf32")}
 _KERNEL_NAMES = {"block_m": "BLOCK_M", "block_n": "BLOCK_N", "block_k": "BLOCK_K"}
 
@@ -40,6 +42,14 @@ class Translation:
             return {}
         conflicts = {name: access.conflicts for name, access in self.model.accesses().items()}
         return self.model.derived() | {"bank_conflicts": conflicts}
+
+    @property
+    def layout(self) -> Drawable:
+        """The template's model, or else that of our own staged epilogue on this config's tile."""
+        if self.model:
+            return self.model
+        assert self.config
+        return band_for(self.config, self.problem.out)
 
     def to_dict(self) -> dict[str, Any]:
         config = self.config and asdict(self.config)
@@ -69,7 +79,7 @@ class Translation:
 
 
 def translate(text: Descriptor, arch: str = "sm90", dtype: str = "bf16") -> Translation:
-    """Translate a kernel's name, C++ or profiler flags, or the same as a `Source` or a model, for one architecture.
+    """Translate a kernel's name, C++ or profiler flags, or the same as Python objects, for one architecture.
 
     `dtype` counts only where the descriptor names none.
     """
@@ -102,8 +112,12 @@ def config_for(text: Descriptor, problem: Problem, target: Target) -> Config:
 
 def _checked(text: Descriptor) -> tuple[Source, Model | None]:
     found = descriptors.read(text) if isinstance(text, str) else text
+    if isinstance(found, GemmShape):
+        found = Source(*found)
     if not isinstance(found, Source | Model):
-        raise DescriptorError(f"a descriptor is text, a Source or a layout model, not {type(found).__name__}")
+        raise DescriptorError(
+            f"a descriptor is text, a GemmShape, a Source or a layout model, not {type(found).__name__}"
+        )
     found.check()
     if isinstance(found, Model):
         return found.source, found

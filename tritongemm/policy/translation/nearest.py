@@ -94,8 +94,8 @@ class Search:
         tiles = product(*({side, cdiv(side, 8) * 8, *SIDES} for side in self.tile))
         allowed = (tile for tile in tiles if tile == self.tile or tile[0] * tile[1] <= LARGEST_FREE_TILE)
         depths = sorted({k, *SIDES}, key=lambda depth: (_distance(depth, k), depth))
-        for tile in sorted(allowed, key=lambda t: (_distance(t[0], m) + _distance(t[1], n), t[0] * t[1], t)):
-            yield from ((*tile, depth) for depth in depths)
+        for rows, cols in sorted(allowed, key=lambda t: (_distance(t[0], m) + _distance(t[1], n), t[0] * t[1], t)):
+            yield from ((rows, cols, depth) for depth in depths)
 
     def _with_stages(self, config: Config) -> Config | None:
         """With the stages asked for, or else the most below them that fit. If two cannot run, more cannot either."""

@@ -25,8 +25,10 @@ def notes_on_source(source: Source) -> Iterator[str]:
         yield "its sparse or block-scaled operands do not carry over: the config is for a plain dense product"
     elif source.instruction:
         yield f"Triton picks the target's own instruction in place of {spelled(source.instruction)}"
-    if arrangement := source.warps or source.warpgroups or source.warp_tile or source.wave_map:
-        yield f"Triton arranges the warps within the tile itself, so only their number is kept of {spelled(arrangement)}"
+    for name in ("warps", "warpgroups", "warp_tile", "wave_map"):
+        if sizes := getattr(source, name):
+            yield f"Triton arranges the warps within the tile itself, in place of {name} {spelled(sizes)}"
+            break
     if source.cluster and prod(source.cluster) != 1:
         shape = spelled(source.cluster) if all(source.cluster) else "shape, chosen at run time,"
         yield f"the cluster {shape} and its multicast are dropped: tiles are walked in groups that share the L2 instead"
