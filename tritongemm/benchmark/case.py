@@ -34,6 +34,7 @@ class Case:
         for name in ("m", "n", "k", "batch"):
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
+        _ = self.problem  # refuses sizes that no kernel can index
 
     @property
     def problem(self) -> Problem:
