@@ -21,7 +21,6 @@ def timed(regime, ours, status="ok", **others):
 @pytest.fixture
 def report(monkeypatch, tmp_path, capsys):
     """Runs the benchmark over given results: whether it passed, what it printed and the rows of its file."""
-    monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setattr("torch.cuda.get_device_name", lambda: "Some GPU")
 
     def report(results, **settings):

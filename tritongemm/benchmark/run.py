@@ -20,7 +20,7 @@ _NO_SPEED = (
 
 def run(cases: list[Case], settings: Settings, out: Path) -> bool:
     """Whether no result was wrong."""
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Console(markup=False, emoji=False, highlight=False, width=120)  # at 80, rich cuts the summary short
     if not settings.timed:
         cases = list(dict.fromkeys(case.shrunk() for case in cases))
     if settings.batch_invariant:
@@ -49,7 +49,7 @@ def run(cases: list[Case], settings: Settings, out: Path) -> bool:
 
 
 def _progress(console: Console) -> Progress:
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
+    columns = (BarColumn(bar_width=20), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
     # A thread that redraws could take the interpreter's lock between the start of a timing and its launch.
     return Progress(*columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal)
 
