@@ -8,7 +8,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tritongemm.kernels import ptx
-from tritongemm.kernels.epilogue import Epilogue, Strided, finish, store
+from tritongemm.kernels.epilogue import Epilogue, finish_and_store
 from tritongemm.kernels.schedule import Tile, Tiling, Work
 
 MOST_PARTS = gl.constexpr(8)  # the largest cluster that every Hopper GPU can place
@@ -23,12 +23,12 @@ def share_part(x: gl.tensor, rows: gl.tensor, cols: gl.tensor, tiling: Tiling) -
 
 @gluon.jit
 def add_shared_parts(
-    out: Strided, epilogue: Epilogue, work: Work, unit: gl.tensor, tile: Tile, tiling: Tiling
+    outs: gl.tuple, epilogue: Epilogue, work: Work, unit: gl.tensor, tile: Tile, tiling: Tiling
 ) -> None:
     """Each program adds its share of the tile over all parts, in their order, and finishes it."""
     layout: gl.constexpr = gl.BlockedLayout([1, 4], [32, 1], [gl.num_warps(), 1], [1, 0])
     count: gl.constexpr = gl.num_warps() * (64 if tiling.m * tiling.n > 4096 else 32)
-    per_row: gl.constexpr = tiling.n // 4
+    per_row: gl.constexpr = tiling.n // tiling.halves // 4
     total = gl.minimum(work.m - tile.row, tiling.m) * per_row
     lanes = gl.arange(0, 4, gl.SliceLayout(0, layout))[None, :]
     share = gl.cdiv(total, work.parts * 8) * 8
@@ -38,12 +38,15 @@ def add_shared_parts(
     for first in range(begin, end, count):
         quads = first + gl.arange(0, count, gl.SliceLayout(1, layout))[:, None]
         down, across = quads // per_row, quads % per_row * 4 + lanes
-        index = down * (tiling.n + PADDING) + across
-        sums = ptx.load_from_peer(index, 0, quads < end)
-        for peer in gl.static_range(1, MOST_PARTS):
-            sums += ptx.load_from_peer(index, peer, (quads < end) & (peer < work.parts))
+        halves = ()  # type: gl.tuple
+        for half in gl.static_range(tiling.halves):
+            index = down * (tiling.n + PADDING) + half * per_row * 4 + across
+            sums = ptx.load_from_peer(index, 0, quads < end)
+            for peer in gl.static_range(1, MOST_PARTS):
+                sums += ptx.load_from_peer(index, peer, (quads < end) & (peer < work.parts))
+            halves += (sums,)
         rows, cols = gl.where(quads < end, tile.row + down, work.m), gl.multiple_of(tile.col, 8) + across
-        store(finish(sums, epilogue, work, tile.at, rows, cols), out, work, tile.at, rows, cols)
+        finish_and_store(halves, outs, epilogue, work, tile.at, rows, cols)
     ptx.cluster_leave()
 
 

@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from tritongemm.kernels import given_name, ptx
-from tritongemm.kernels.epilogue import Epilogue, Strided, finish, pointers, store
-from tritongemm.kernels.schedule import Tiling, Work, tile_of, unit_of
+from tritongemm.kernels import fp32, given_name, ptx
+from tritongemm.kernels.epilogue import Epilogue, Strided, finish_and_store, halve, pointers
+from tritongemm.kernels.schedule import Tiling, Work, b_columns, tile_of, unit_of
 from tritongemm.kernels.split_k import store_part
 
 
@@ -16,15 +16,23 @@ def round_to_tf32(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def accumulate(sums: tl.tensor, x: tl.tensor, y: tl.tensor, TF32: tl.constexpr) -> tl.tensor:
-    if x.dtype != tl.float32:
+def accumulate(sums: tl.tensor, x: tl.tensor, y: tl.tensor, METHOD: tl.constexpr) -> tl.tensor:
+    """In fp32 each step is summed apart, so the error grows with the steps and not with K.
+
+    It joins the rest by `fma`, because Triton would fold a plain `+` back into the dot.
+    """
+    if METHOD == "native":
         sums = tl.dot(x, y, sums)
-    elif TF32:
+    elif METHOD == "tf32":
         sums = tl.dot(round_to_tf32(x), round_to_tf32(y), sums, input_precision="tf32")
-    else:
-        # Each step is summed apart, so the error grows with the steps and not with K. Triton would fold a plain `+`
-        # back into the dot.
+    elif METHOD == "fma":
         sums = tl.fma(tl.dot(x, y, input_precision="ieee"), 1.0, sums)
+    else:
+        xs, ys = fp32.pieces(x), fp32.pieces(y)
+        step = tl.zeros_like(sums)
+        for product in tl.static_range(6):
+            step = tl.dot(xs[fp32.piece_of(product, False)], ys[fp32.piece_of(product, True)], step)
+        sums = tl.fma(step, 1.0, sums)
     return sums
 
 
@@ -32,20 +40,21 @@ def accumulate(sums: tl.tensor, x: tl.tensor, y: tl.tensor, TF32: tl.constexpr) 
 def portable_gemm(
     a: Strided,
     b: Strided,
-    out: Strided,
+    outs: tl.tuple,
     partials: tl.tensor,
     epilogue: Epilogue,
     work: Work,
     tiling: Tiling,
-    TF32: tl.constexpr,
+    METHOD: tl.constexpr,
     DEPENDENT: tl.constexpr,
     NAME: tl.constexpr,
 ) -> None:
     unit = tl.program_id(0)
     number, first, steps = unit_of(work, unit, tiling.k)
-    tile = tile_of(work, number, tiling.m, tiling.n, tiling.group)
+    tile = tile_of(work, number, tiling.m, tiling.n // tiling.halves, tiling.group)
     down, across = tl.arange(0, tiling.m)[:, None], tl.arange(0, tiling.n)[None, :]
-    rows, cols = tile.row + down, tile.col + across
+    rows = tile.row + down
+    cols, cols_inside = b_columns(work, tile, across, tiling)
     depth = first * tiling.k + tl.arange(0, tiling.k)
     a_step = pointers(a, tile.at, rows, depth[None, :])
     b_step = pointers(b, tile.at, depth[:, None], cols)
@@ -56,14 +65,20 @@ def portable_gemm(
     for step in range(steps):
         inside = depth < work.k - step * tiling.k
         x = tl.load(a_step, (rows < work.m) & inside[None, :], 0.0)
-        y = tl.load(b_step, inside[:, None] & (cols < work.n), 0.0)
-        sums = accumulate(sums, x, y, TF32)
+        y = tl.load(b_step, inside[:, None] & cols_inside, 0.0)
+        sums = accumulate(sums, x, y, METHOD)
         a_step += tiling.k * a.col_stride
         b_step += tiling.k * b.row_stride
     if DEPENDENT:
         ptx.let_next_kernel_start()
+    if METHOD == "pieces":
+        sums *= fp32.UNSCALE
+        if fp32.needs_mending(sums):
+            sums = fp32.mend(sums, a, b, work, tile, down, across, first, steps, tiling)
 
     if unit < work.whole:
-        store(finish(sums, epilogue, work, tile.at, rows, cols), out, work, tile.at, rows, cols)
+        halves = halve(sums) if tiling.halves == 2 else (sums,)
+        out_cols = tile.col + tl.arange(0, tiling.n // tiling.halves)[None, :]
+        finish_and_store(halves, outs, epilogue, work, tile.at, rows, out_cols)
     else:
         store_part(sums, partials, work, unit, tile, down, across, tiling)

@@ -1,35 +1,53 @@
-"""A copy of an operand that TMA cannot read, with its rows padded to whole cache lines."""
+"""Copies of operands that the Hopper mainloop cannot read as they lie: realigned, transposed or cut into pieces."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
-from tritongemm.kernels import given_name, ptx
+from tritongemm.kernels import fp32, given_name, ptx
 from tritongemm.kernels.epilogue import Strided, pointers
 from tritongemm.kernels.schedule import batch_position
 
 
-@triton.jit(repr=given_name)
-def repack(
-    source: Strided,
-    copy: Strided,
-    batch: tl.tuple,
-    height: tl.tensor,
-    width: tl.tensor,
-    ROWS: tl.constexpr,
-    COLS: tl.constexpr,
-    NAME: tl.constexpr,
-) -> None:
-    across, down = tl.cdiv(width, COLS), tl.cdiv(height, ROWS)
-    index = tl.program_id(0)
+class Repack(NamedTuple):
+    """One operand's copy, made by `programs` programs. With `pieces`, its last batch dimension is fp32's three."""
+
+    source: Strided
+    copy: Strided
+    batch: tuple[Any, ...]
+    height: Any
+    width: Any
+    programs: Any
+    rows: Any  # of a program's block
+    cols: Any
+    pieces: Any
+
+
+@triton.jit
+def copy_block(job: Repack, index: tl.tensor) -> None:
+    across, down = tl.cdiv(job.width, job.cols), tl.cdiv(job.height, job.rows)
     at = ()  # type: tl.tuple
-    if len(batch) > 0:
-        at = batch_position(batch, index // (across * down))
-    rows = (index // across % down * ROWS + tl.arange(0, ROWS))[:, None]
-    cols = (index % across * COLS + tl.arange(0, COLS))[None, :]
+    if len(job.batch) > 0:
+        at = batch_position(job.batch, index // (across * down))
+    rows = (index // across % down * job.rows + tl.arange(0, job.rows))[:, None]
+    cols = (index % across * job.cols + tl.arange(0, job.cols))[None, :]
+    x = tl.load(pointers(job.source, at, rows, cols), (rows < job.height) & (cols < job.width), 0.0)
+    inside = (rows < job.height) & (cols < job.copy.row_stride)  # bounded by the padded width, stores stay 16 bytes wide
+    if job.pieces:
+        pieces = fp32.pieces(x)
+        for piece in tl.static_range(3):
+            tl.store(pointers(job.copy, at + (piece,), rows, cols), pieces[piece], inside)
+    else:
+        tl.store(pointers(job.copy, at, rows, cols), x, inside)
+
+
+@triton.jit(repr=given_name)
+def repack(jobs: tl.tuple, NAME: tl.constexpr) -> None:
     ptx.wait_for_earlier_kernels()
     ptx.let_next_kernel_start()
-    x = tl.load(pointers(source, at, rows, cols), (rows < height) & (cols < width), 0.0)
-    # Bounded by the padded width, the stores stay 16 bytes wide.
-    tl.store(pointers(copy, at, rows, cols), x, (rows < height) & (cols < copy.row_stride))
+    index = tl.program_id(0)
+    for number in tl.static_range(len(jobs)):
+        if (index >= 0) & (index < jobs[number].programs):
+            copy_block(jobs[number], index)
+        index -= jobs[number].programs

@@ -1,5 +1,6 @@
 """The ring of shared-memory stages between the warp that loads and the warps that multiply."""
 
+import math
 from typing import Any, NamedTuple
 
 import triton
@@ -12,7 +13,7 @@ from tritongemm.kernels.tensor_map import Mapped, coordinates
 
 
 class Ring(NamedTuple):
-    """A stage holds one `[rows, block_k]` block of each source. `full` and `empty` pass it back and forth."""
+    """A stage holds one `[rows, block_k]` block of each plane of each source. `full` and `empty` pass it back and forth."""
 
     blocks: tuple[Any, ...]
     full: Any
@@ -33,19 +34,19 @@ def allocate_blocks(mapped: Mapped, COUNT: gl.constexpr) -> gl.shared_memory_des
 
 
 @gluon.jit
-def allocate_barriers(COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
+def allocate_barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr) -> gl.shared_memory_descriptor:
     barriers = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
     for index in gl.static_range(COUNT):
-        mbarrier.init(barriers.index(index), count=1)
+        mbarrier.init(barriers.index(index), count=ARRIVALS)
     return barriers
 
 
 @gluon.jit
-def allocate_ring(sources: gl.tuple, STAGES: gl.constexpr) -> Ring:
+def allocate_ring(sources: gl.tuple, STAGES: gl.constexpr, READERS: gl.constexpr) -> Ring:
     blocks = ()  # type: gl.tuple
     for index in gl.static_range(len(sources)):
-        blocks += (allocate_blocks(sources[index], STAGES),)
-    return Ring(blocks, allocate_barriers(STAGES), allocate_barriers(STAGES))
+        blocks += (allocate_blocks(sources[index], STAGES * sources[index].planes),)
+    return Ring(blocks, allocate_barriers(STAGES, 1), allocate_barriers(STAGES, READERS))
 
 
 @gluon.jit
@@ -64,7 +65,7 @@ def next_stage(ring: Ring, stage: gl.tensor, phase: gl.tensor) -> tuple[gl.tenso
 
 @triton.constexpr_function
 def _bytes(types: Any) -> int:
-    return sum(block.shape[1] * block.shape[2] * block.element_ty.primitive_bitwidth // 8 for block in types)
+    return sum(math.prod(block.shape) * block.element_ty.primitive_bitwidth // 8 for block in types)
 
 
 @gluon.jit
@@ -80,7 +81,8 @@ def fill(
     """Load a stage once it is free. On the first lap the wait, for the phase before the first, passes at once."""
     mbarrier.wait(ring.empty.index(stage), phase ^ 1)
     full = ring.full.index(stage)
-    mbarrier.expect(full, _bytes(ring.blocks.type.types))
+    mbarrier.expect(full, _bytes(ring.blocks.type.types) // ring.full.shape[0])
     for index in gl.static_range(len(sources)):
-        where = coordinates(sources[index], at, rows[index], depth)
-        tma_load(sources[index].map, where, full, ring.blocks[index].index(stage))
+        for plane in gl.static_range(sources[index].planes):
+            where = coordinates(sources[index], at, rows[index], depth, plane)
+            tma_load(sources[index].map, where, full, ring.blocks[index].index(stage * sources[index].planes + plane))

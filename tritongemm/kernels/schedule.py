@@ -12,14 +12,20 @@ class Tiling(NamedTuple):
     m: Any
     n: Any
     k: Any
+    halves: Any  # 2 if the product is gated: the tile's left half is then the gate, and its output is half as wide
     group: Any
     stages: Any
     teams: Any
+    band: Any
     swap: Any
+    registers: Any  # the tall operand passes through registers
 
 
 class Work(NamedTuple):
-    """The first `whole` tiles are one unit each. The other `split` are cut into `parts` runs of `span` steps."""
+    """The first `whole` tiles are one unit each. The other `split` are cut into `parts` runs of `span` steps.
+
+    `m` and `n` are the output's sizes.
+    """
 
     batch: tuple[Any, ...]
     m: Any
@@ -70,6 +76,19 @@ def tile_of(work: Work, number: tl.tensor, block_m: tl.constexpr, block_n: tl.co
     height = tl.minimum(rows - band, group)
     number -= band * cols
     return Tile(at, (band + number % height) * block_m, number // height * block_n)
+
+
+@triton.jit
+def b_columns(work: Work, tile: Tile, across: tl.tensor, tiling: Tiling) -> tuple[tl.tensor, tl.tensor]:
+    """The columns of B behind these columns of a tile, and whether they exist."""
+    if tiling.halves == 1:
+        cols = tile.col + across
+        inside = cols < work.n
+    else:
+        cols = tile.col + across % (tiling.n // 2)
+        inside = cols < work.n
+        cols += across // (tiling.n // 2) * work.n
+    return cols, inside
 
 
 @triton.jit

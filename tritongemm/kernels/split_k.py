@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels import given_name, ptx
-from tritongemm.kernels.epilogue import Epilogue, Strided, finish, store
+from tritongemm.kernels.epilogue import Epilogue, finish_and_store
 from tritongemm.kernels.schedule import Tile, Tiling, Work, tile_of
 
 
@@ -31,35 +31,41 @@ def store_part(
 @triton.jit(repr=given_name)
 def add_parts(
     partials: tl.tensor,
-    out: Strided,
+    outs: tl.tuple,
     epilogue: Epilogue,
     work: Work,
     block_m: tl.tensor,
-    block_n: tl.tensor,
+    width: tl.tensor,
     group: tl.tensor,
+    HALVES: tl.constexpr,
     PARTS: tl.constexpr,
     QUADS: tl.constexpr,
     DEPENDENT: tl.constexpr,
     NAME: tl.constexpr,
 ) -> None:
     """Each program finishes `QUADS` runs of four outputs, reading `PARTS` parts at a time. One build fits all tiles."""
-    per_row = block_n // 4
+    per_row = width // 4
     programs = tl.cdiv(tl.minimum(block_m, work.m) * per_row, QUADS)
     number = tl.program_id(0) // programs
-    tile = tile_of(work, work.whole + number, block_m, block_n, group)
+    tile = tile_of(work, work.whole + number, block_m, width, group)
     quads = (tl.program_id(0) % programs * QUADS + tl.arange(0, QUADS))[:, None]
     lanes = tl.arange(0, 4)[None, :]
     # A run past the tile's end gets a row past the matrix's, so that every later mask drops it.
     rows = tl.where(quads < block_m * per_row, tile.row + quads // per_row, work.m)
-    cols = tl.multiple_of(tile.col, 8) + quads % per_row * 4 + lanes
+    across = quads % per_row * 4 + lanes
 
-    size = (block_m * per_row).to(tl.int64) * 4
+    size = (block_m * per_row).to(tl.int64) * (4 * HALVES)
     parts = tl.arange(0, PARTS)[:, None, None]
-    source = partials + (number * work.parts + parts) * size + (quads * 4 + lanes)[None, :, :]
+    place = quads // per_row * per_row * (4 * HALVES) + across
+    source = partials + (number * work.parts + parts) * size + place[None, :, :]
     if DEPENDENT:
         ptx.let_next_kernel_start()
         ptx.wait_for_earlier_kernels()
-    sums = tl.zeros((PARTS, QUADS, 4), tl.float32)
-    for first in range(0, work.parts, PARTS):
-        sums += tl.load(source + first * size, (parts < work.parts - first) & (rows < work.m)[None, :, :], 0.0)
-    store(finish(tl.sum(sums, 0), epilogue, work, tile.at, rows, cols), out, work, tile.at, rows, cols)
+    halves = ()  # type: tl.tuple
+    for half in tl.static_range(HALVES):
+        sums = tl.zeros((PARTS, QUADS, 4), tl.float32)
+        for first in range(0, work.parts, PARTS):
+            live = (parts < work.parts - first) & (rows < work.m)[None, :, :]
+            sums += tl.load(source + first * size + half * per_row * 4, live, 0.0)
+        halves += (tl.sum(sums, 0),)
+    finish_and_store(halves, outs, epilogue, work, tile.at, rows, tl.multiple_of(tile.col, 8) + across)

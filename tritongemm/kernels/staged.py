@@ -15,10 +15,10 @@ from tritongemm.kernels.tensor_map import coordinates
 
 
 class Exit(NamedTuple):
-    """The output, with its tensor map if it leaves by TMA, and the policy's `Staging`."""
+    """The outputs, with their tensor maps if they leave by TMA, and the policy's `Staging`."""
 
     mapped: Any
-    strided: Strided
+    strided: tuple[Strided, ...]
     staging: Any
 
 
@@ -38,10 +38,10 @@ def thread_map(staging: Any, warps: int) -> gl.BlockedLayout:
 @gluon.jit
 def allocate_staging(out: Exit) -> gl.shared_memory_descriptor:
     if out.mapped is not None:
-        buffers = allocate_blocks(out.mapped, out.staging.buffers)
+        buffers = allocate_blocks(out.mapped[0], out.staging.buffers)
     else:
         shape: gl.constexpr = [out.staging.rows, out.staging.cols]
-        buffers = gl.allocate_shared_memory(out.strided.base.dtype.element_ty, shape, _padded_layout(out.staging))
+        buffers = gl.allocate_shared_memory(out.strided[0].base.dtype.element_ty, shape, _padded_layout(out.staging))
     return buffers
 
 
@@ -54,9 +54,10 @@ def store_slice(
     at: gl.tuple,
     row: gl.tensor,
     col: gl.tensor,
+    WHICH: gl.constexpr,
     INDEX: gl.constexpr,
 ) -> None:
-    """Store a tile's slice number `INDEX`, whose corner is at `row` and `col`."""
+    """Store a slice at `row` and `col` of output `WHICH`. It is store number `INDEX` of its tile."""
     x = x.to(buffers.dtype)
     if out.mapped is not None:
         buffer = buffers.index(INDEX % buffers.shape[0])
@@ -66,7 +67,7 @@ def store_slice(
         buffer.store(x)
         fence_async_shared()
         team_barrier()
-        tma_store(out.mapped.map, coordinates(out.mapped, at, row, col), buffer)
+        tma_store(out.mapped[WHICH].map, coordinates(out.mapped[WHICH], at, row, col), buffer)
     else:
         layout: gl.constexpr = thread_map(out.staging, gl.num_warps())
         band: gl.constexpr = min(x.shape[0], 32)  # rows at a time, so that their addresses stay in registers
@@ -75,7 +76,7 @@ def store_slice(
         cols = gl.multiple_of(col, 8) + gl.arange(0, x.shape[1], gl.SliceLayout(0, layout))[None, :]
         for first in gl.static_range(0, height, band):
             rows = row + first + gl.arange(0, band, gl.SliceLayout(1, layout))[:, None]
-            store(buffers.slice(first, band).load(layout), out.strided, work, at, rows, cols)
+            store(buffers.slice(first, band).load(layout), out.strided[WHICH], work, at, rows, cols)
 
 
 @gluon.jit

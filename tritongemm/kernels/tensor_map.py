@@ -13,16 +13,22 @@ class Mapped(NamedTuple):
     parameter: Any  # the map's place among the kernel's parameters, by which PTX finds it
     map: Any
     batched: tuple[Any, ...]  # for each batch dimension, whether the map has it
+    planes: Any  # 3 where the next dimension holds the pieces of fp32 values
+    halves: Any  # 2 where a block takes half its rows from each half of the matrix, through one more dimension
     rows: Any  # of a block
     transposed: Any  # the map's last two dimensions are the block's columns and rows
 
 
 @gluon.jit
-def coordinates(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor) -> gl.tuple:
+def coordinates(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor, PLANE: gl.constexpr = 0) -> gl.tuple:
     where = ()  # type: gl.tuple
     for dim in gl.static_range(len(at)):
         if mapped.batched[dim]:
             where += (at[dim],)
+    if mapped.planes > 1:
+        where += (gl.to_tensor(PLANE),)
+    if mapped.halves > 1:
+        where += (gl.to_tensor(0),)
     if mapped.transposed:
         where += (col, row)
     else:

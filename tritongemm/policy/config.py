@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-Schedule = Literal["portable", "cooperative", "pingpong"]
+Schedule = Literal["portable", "stacked", "cooperative", "pingpong", "paired"]
 
 
 class ConfigError(ValueError):
@@ -19,13 +19,15 @@ class Config:
         block_k: how much of K one step of the mainloop consumes.
         num_warps: the warps that share a tile. Ping-pong runs two such teams.
         num_stages: how many steps' operands shared memory holds.
-        schedule: "portable" is the plain Triton mainloop. "cooperative" and "pingpong" are the Hopper mainloop, with
-            one team of warps or with two that take turns at the tensor cores.
+        schedule: "portable" is the plain Triton mainloop, and "stacked" its form for batches of tiny matrices. The
+            others are the Hopper mainloop: "cooperative" has one team of warps, "pingpong" two that take turns at
+            the tensor cores, and "paired" two that each take half of the tile at their own pace.
         split_k: into how many parts K is cut. The parts are added in fp32, in a fixed order.
         split_tail: split only the tiles of the last, partly filled wave.
         cluster: run a tile's parts as one cluster and add them in shared memory, with no workspace or second launch.
         group_m: how many rows of tiles are walked together, so that a wave's operands stay in the L2.
         swap: compute `b.T @ a.T`. Hopper's instruction has 64 rows but as few as 8 columns, so this suits a small M.
+        stack: how many whole matrices one program of the stacked schedule multiplies.
         flat_b: the tiling is meant for a preshuffled B. On a dense B it changes nothing.
     """
 
@@ -40,10 +42,11 @@ class Config:
     cluster: bool = False
     group_m: int = 8
     swap: bool = False
+    stack: int = 1
     flat_b: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k", "group_m"):
+        for name in ("block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k", "group_m", "stack"):
             value = getattr(self, name)
             if type(value) is not int or not 1 <= value <= 4096:
                 raise ConfigError(f"{name} must be a whole number from 1 to 4096, not {value!r}")
@@ -51,9 +54,18 @@ class Config:
             raise ConfigError(f"schedule must be one of {', '.join(get_args(Schedule))}, not {self.schedule!r}")
 
     @property
+    def on_hopper(self) -> bool:
+        return self.schedule not in ("portable", "stacked")
+
+    @property
     def teams(self) -> int:
-        """How many tiles one program works on at a time."""
-        return 2 if self.schedule == "pingpong" else 1
+        """How many groups of warps multiply and store independently."""
+        return 2 if self.schedule in ("pingpong", "paired") else 1
+
+    @property
+    def band(self) -> int:
+        """One team's share of `tall`."""
+        return self.tall // 2 if self.schedule == "paired" else self.tall
 
     @property
     def tall(self) -> int:
@@ -75,6 +87,8 @@ class Config:
         words += [f"{self.num_warps} warps", f"{self.num_stages} stages"]
         if self.swap:
             words.append("swapped")
+        if self.stack > 1:
+            words.append(f"{self.stack} matrices a program")
         if self.split_k > 1:
             words.append(f"split-K {self.split_k}" + " on the last wave" * self.split_tail + " in a cluster" * self.cluster)
         return ", ".join(words)

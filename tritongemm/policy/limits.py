@@ -12,19 +12,27 @@ LARGEST_CLUSTER = 8
 TMA_BATCH_DIMS = 3  # a tensor map has five dimensions
 
 
+def stage_bytes(config: Config, problem: Problem) -> int:
+    """One step's operands. Hopper holds the wide side of an fp32 product as three bf16 pieces."""
+    wide_itemsize = 6 if config.on_hopper and problem.exact_fp32 else problem.a.itemsize
+    return (config.tall * problem.a.itemsize + config.wide * wide_itemsize) * config.block_k
+
+
 def shared_bytes(config: Config, problem: Problem, target: Target) -> int:
     """The shared memory that a config needs. For the portable mainloop the compiler has the last word."""
-    stage = (config.block_m + config.block_n) * config.block_k * problem.a.itemsize
-    if config.schedule != "portable":
-        return config.num_stages * stage + staging_bytes(config, problem.out) + BARRIER_BYTES
+    stage = stage_bytes(config, problem)
+    if config.on_hopper:
+        return config.num_stages * stage + staging_bytes(config, problem.out, problem.halves) + BARRIER_BYTES
+    if config.schedule == "stacked":
+        return stage * config.stack
     # Where the tensor cores read from registers, one stage is held there.
     return stage * (config.num_stages if target.arch in ("sm90", "sm100") else max(config.num_stages - 1, 1))
 
 
 def objections(config: Config, problem: Problem, target: Target) -> Iterator[str]:
     """Each reason why `config` cannot run `problem` on `target`."""
-    rules = _portable_rules if config.schedule == "portable" else _hopper_rules
-    checked = (*rules(config, problem, target), *_cluster_rules(config, problem))
+    rules = {"portable": _portable_rules, "stacked": _stacked_rules}.get(config.schedule, _hopper_rules)
+    checked = (*rules(config, problem, target), *_shared_rules(config, problem))
     broken = [reason for holds, reason in checked if not holds]
     yield from broken
     if not broken and (needed := shared_bytes(config, problem, target)) > target.shared_bytes:
@@ -43,17 +51,28 @@ def _portable_rules(config: Config, problem: Problem, target: Target) -> Iterato
     for name in ("block_m", "block_n", "block_k"):
         size = getattr(config, name)
         yield size in (16, 32, 64, 128, 256, 512), f"{name} must be a power of two from 16 to 512, not {size}"
-    yield config.num_warps in (1, 2, 4, 8, 16), f"num_warps must be 1, 2, 4, 8 or 16, not {config.num_warps}"
-    yield not config.swap, "only the Hopper schedules swap their operands"
-    yield _accumulators_fit(config, target, 256)
+    yield _accumulators_fit(config.block_m * config.block_n, config, target, 256)
+
+
+def _stacked_rules(config: Config, problem: Problem, target: Target) -> Iterator[tuple[bool, str]]:
+    for name, whole in (("block_m", problem.m), ("block_n", problem.n), ("block_k", problem.k)):
+        size = getattr(config, name)
+        yield size in (1, 2, 4, 8, 16, 32), f"{name} must be a power of two up to 32, not {size}"
+        yield size >= whole, f"a stacked tile holds whole matrices, and {name} is less than {whole}"
+    yield config.stack.bit_count() == 1, f"stack must be a power of two, not {config.stack}"
+    yield bool(problem.batch), "the stacked schedule needs a batch"
+    yield config.split_k == 1 and not problem.gated, "the stacked schedule neither splits K nor gates"
+    yield _accumulators_fit(config.stack * config.block_m * config.block_n, config, target, 128)
 
 
 def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[tuple[bool, str]]:
     tall, wide = ("block_n", "block_m") if config.swap else ("block_m", "block_n")
     yield target.is_hopper, f"the {config.schedule} schedule needs an sm90 GPU, not {target.arch}"
-    yield problem.a.itemsize == 2, f"the {config.schedule} schedule takes fp16 and bf16, not {problem.dtype}"
-    yield len(problem.batch) <= TMA_BATCH_DIMS, f"TMA walks at most {TMA_BATCH_DIMS} separate batch dimensions"
-    yield config.tall in (64, 128, 256), f"{tall} must be 64, 128 or 256, not {config.tall}"
+    yield problem.k > 0, "TMA cannot describe an operand with K = 0"
+    batch_dims = TMA_BATCH_DIMS - problem.exact_fp32 - problem.gated
+    yield len(problem.batch) <= batch_dims, f"TMA walks at most {batch_dims} separate batch dimensions here"
+    talls = (128, 256) if config.schedule == "paired" else (64, 128, 256)
+    yield config.tall in talls, f"{tall} must be one of {talls}, not {config.tall}"
     yield config.wide % 8 == 0 and config.wide <= 256, f"{wide} must be a multiple of 8 up to 256, not {config.wide}"
     yield (
         config.block_k in (16, 32, 64, 128, 256),
@@ -62,18 +81,34 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
     warps = (4, 8) if config.schedule == "cooperative" and config.tall > 64 else (4,)
     yield config.num_warps in warps, f"num_warps must be {' or '.join(map(str, warps))}, not {config.num_warps}"
     yield 2 <= config.num_stages <= 32, f"num_stages must be from 2 to 32, not {config.num_stages}"
-    yield _accumulators_fit(config, target, 208)
+    if problem.exact_fp32 or problem.gated:
+        yield len(config.pieces) == 1, f"for fp32 and for gated products {wide} must be a power of two"
+    if problem.gated:
+        yield config.block_n >= 32, "a gated product needs a block_n of 32 or more"
+        # Only then does one thread hold both an output's gate and its other half.
+        one_thread = config.band == config.tall >= 32 * config.num_warps
+        yield one_thread or not config.swap, "a swapped gated product needs 32 columns of the whole tile to a warp"
+    if problem.exact_fp32:
+        yield config.schedule != "pingpong", "fp32 runs on the cooperative and paired schedules"
+        yield config.block_k <= 64, "fp32 keeps its accuracy only with a block_k of 64 or less"
+        yield _accumulators_fit(config.band * (2 * config.wide + config.block_k), config, target, 208)
+    else:
+        yield _accumulators_fit(config.band * config.wide, config, target, 208)
 
 
-def _cluster_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]]:
+def _shared_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]]:
+    if not config.on_hopper:
+        yield config.num_warps in (1, 2, 4, 8, 16), f"num_warps must be 1, 2, 4, 8 or 16, not {config.num_warps}"
+        yield not config.swap, "only the Hopper schedules swap their operands"
+    yield config.stack == 1 or config.schedule == "stacked", "only the stacked schedule has a stack"
     if config.cluster:
         yield config.schedule == "cooperative", "only the cooperative schedule splits K in a cluster"
         yield config.split_k <= LARGEST_CLUSTER, f"a cluster has at most {LARGEST_CLUSTER} parts, not {config.split_k}"
         yield not config.split_tail, "a cluster splits every tile, not the last wave alone"
-        ring = config.num_stages * (config.block_m + config.block_n) * config.block_k * problem.a.itemsize
+        ring = config.num_stages * stage_bytes(config, problem)
         yield ring >= config.block_m * (config.block_n + 4) * 4, "the stages are too small to hold a tile's fp32 sums"
 
 
-def _accumulators_fit(config: Config, target: Target, most: int) -> tuple[bool, str]:
-    each = config.block_m * config.block_n // (config.num_warps * target.warp_size)
-    return each <= most, f"each thread would hold {each} sums and has registers for {most}: use more warps"
+def _accumulators_fit(sums: int, config: Config, target: Target, most: int) -> tuple[bool, str]:
+    each = sums // (config.num_warps * target.warp_size)
+    return each <= most, f"each thread would hold {each} values and has registers for {most}: use more warps"

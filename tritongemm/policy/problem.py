@@ -1,9 +1,12 @@
 """A product as the policy sees it: sizes, strides and alignments, with no tensor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import gcd, prod
 
 ITEMSIZE = {"fp16": 2, "bf16": 2, "fp32": 4}
+GATED_ACTIVATIONS = ("swiglu", "geglu")
+ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", *GATED_ACTIVATIONS)
 WIDEST_ACCESS = 16  # bytes that one thread can move at once, and the alignment that TMA needs
 LINE = 128  # bytes in a cache line
 # Kernels index rows, columns and tiles in 32 bits, and need room for the last tile's overhang. Offsets have 64.
@@ -78,12 +81,14 @@ class Fusion:
     scaled: bool = False
     addend: Matrix | None = None
     bias: Matrix | None = None
-    activation: str | None = None
+    activation: str | Callable[..., object] | None = None
+    residual: bool = False  # the addend joins after the activation
+    keeps_sums: bool = False  # what the activation was given is stored too, for its gradient
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`out = a @ b` over a batch. What the epilogue adds does not change the choice of config."""
+    """`out = a @ b` over a batch."""
 
     a: Matrix
     b: Matrix
@@ -91,6 +96,8 @@ class Problem:
     batch: tuple[int, ...] = ()
     tf32: bool = False  # fp32 operands may be rounded to TF32
     may_split_k: bool = True
+    batch_invariant: bool = False  # a row's sums must not depend on M or on the batch
+    gated: bool = False  # the two halves of B's columns make one output, half as wide
 
     def __post_init__(self) -> None:
         if max(self.m, self.n, self.k, self.batch_count) > LARGEST_SIZE:
@@ -126,6 +133,19 @@ class Problem:
         return self.a.dtype
 
     @property
+    def precision(self) -> str:
+        return "tf32" if self.tf32 else self.dtype
+
+    @property
+    def exact_fp32(self) -> bool:
+        return self.precision == "fp32"
+
+    @property
+    def halves(self) -> int:
+        """How many of B's columns make one of the output's."""
+        return 2 if self.gated else 1
+
+    @property
     def batch_count(self) -> int:
         return prod(self.batch)
 
@@ -144,4 +164,4 @@ class Problem:
     def __str__(self) -> str:
         batch = f"{self.batch_count} x " if self.batch else ""
         layout = "".join("t" if matrix.column_major else "n" for matrix in (self.a, self.b))
-        return f"{batch}{self.m}x{self.n}x{self.k} {'tf32' if self.tf32 else self.dtype} {layout}"
+        return f"{batch}{self.m}x{self.n}x{self.k} {self.precision} {layout}"

@@ -30,28 +30,30 @@ class Staging:
     lanes: int
 
 
-def _slice_shape(config: Config, out: Matrix) -> tuple[int, int]:
-    width = min(config.pieces[-1], LINE // out.itemsize, SLICE_BYTES // (config.tall * out.itemsize))
-    return (width, config.tall) if config.swap else (config.tall, width)
+def _slice_shape(config: Config, out: Matrix, halves: int) -> tuple[int, int]:
+    most = min(LINE // out.itemsize, SLICE_BYTES // (config.tall * out.itemsize))
+    if config.swap:
+        return min(config.pieces[-1], most), config.band // halves
+    return config.band, min(config.pieces[-1] // halves, most)
 
 
-def band_for(config: Config, out: Matrix) -> StagedBand:
+def band_for(config: Config, out: Matrix, halves: int = 1) -> StagedBand:
     """The model of how the threads would store `out`."""
-    rows, cols = _slice_shape(config, out)
+    rows, cols = _slice_shape(config, out, halves)
     widest = 1 if out.column_major else out.access_elements
     return _band(min(rows, BAND_ROWS), cols, config.num_warps, 8 * out.itemsize, widest, config.swap)
 
 
-def staging_for(config: Config, out: Matrix) -> Staging:
-    rows, cols = _slice_shape(config, out)
+def staging_for(config: Config, out: Matrix, halves: int = 1) -> Staging:
+    rows, cols = _slice_shape(config, out, halves)
     if out.tma_writable:
-        buffers = min(2 // config.teams, config.block_m * config.block_n // (rows * cols))
+        buffers = min(1 if config.schedule == "pingpong" else 2, config.block_m * config.block_n // (rows * cols))
         return Staging(rows, cols, buffers, by_tma=True, padding=0, elements=0, lanes=0)
-    band = band_for(config, out)
+    band = band_for(config, out, halves)
     elements, lanes = band.thread_map.elements, band.thread_map.access_width
     return Staging(rows, cols, 1, by_tma=False, padding=band.padding, elements=elements, lanes=lanes)
 
 
-def staging_bytes(config: Config, out: Matrix) -> int:
-    staging = staging_for(config, out)
+def staging_bytes(config: Config, out: Matrix, halves: int = 1) -> int:
+    staging = staging_for(config, out, halves)
     return config.teams * staging.buffers * staging.rows * (staging.cols + staging.padding) * out.itemsize

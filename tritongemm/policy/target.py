@@ -28,6 +28,11 @@ class Target:
         return 64 if self.arch.startswith("gfx9") else 32
 
     @property
+    def splits_fp32(self) -> bool:
+        """Whether six bf16 products on the tensor cores beat one fp32 product on the FMA units."""
+        return self.arch in ("sm80", "sm90", "sm100", "sm103")
+
+    @property
     def dependent_launch(self) -> bool:
         """Whether a kernel may start while the one before it drains."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90

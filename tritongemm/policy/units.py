@@ -22,7 +22,7 @@ class Units(NamedTuple):
 
 
 def units_of(config: Config, problem: Problem, target: Target) -> Units:
-    tiles = problem.batch_count * cdiv(problem.m, config.block_m) * cdiv(problem.n, config.block_n)
+    tiles = cdiv(problem.batch_count, config.stack) * cdiv(problem.m, config.block_m) * cdiv(problem.n, config.block_n)
     steps = cdiv(problem.k, config.block_k)
     span = max(cdiv(steps, config.split_k), 1)
     parts = cdiv(steps, span)  # fewer than asked for where the last would be empty

@@ -20,9 +20,11 @@ class Slot(IntEnum):
     OUT = 4
     ADDEND = 5
     BIAS = 6
-    PACKED_A = 7
-    PACKED_B = 8
-    PARTIALS = 9
+    SUMS = 7
+    SUMS_UP = 8  # the second half of a gated product's sums
+    PACKED_A = 9
+    PACKED_B = 10
+    PARTIALS = 11
 
 
 class Constant(NamedTuple):
@@ -51,6 +53,8 @@ class TensorMap(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     block: tuple[int, ...]
+    halved: bool  # the block's rows are really two runs, one for each index of the dimension before them
+    tf32: bool  # the copy engine rounds what it loads
 
 
 class NextParameter(NamedTuple):

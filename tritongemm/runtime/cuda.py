@@ -21,7 +21,7 @@ from tritongemm.runtime.compiler import compiled
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _CLUSTER_DIMENSION = 4
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
-_TENSOR_MAP_TYPES = {"fp16": 6, "fp32": 7, "bf16": 9}
+_TENSOR_MAP_TYPES = {"fp16": 6, "fp32": 7, "bf16": 9, "tf32": 11}
 _L2_PROMOTION_128B = 2
 _TENSOR_MAP_BYTES = 128
 
@@ -86,7 +86,8 @@ class CudaLauncher:
         self._launches = [self._lay_out(call, compiled(call, target)) for call in calls]
         self._launch, self._readdress = _driver().cuLaunchKernelEx, _driver().cuTensorMapReplaceAddress if self._maps else None
 
-    def __call__(self, stream: int, values: Sequence[float]) -> None:
+    def launch(self, stream: int, *values: float) -> None:
+        """`values` has one number or address for each `Slot`."""
         with self._lock:
             _SLOTS.pack_into(self._slots, 0, *values)
             status = self._run(stream)
@@ -140,15 +141,18 @@ class CudaLauncher:
         address = room + -room % _TENSOR_MAP_BYTES
         rank = len(leaf.shape)
         strides = [stride * ITEMSIZE[leaf.dtype] for stride in leaf.strides[:-1]]
+        block = list(box["block_size"])
+        if leaf.halved:
+            block[-3:-1] = 2, block[-2] // 2
         _check(
             _driver().cuTensorMapEncodeTiled(
                 c_void_p(address),
-                _TENSOR_MAP_TYPES[leaf.dtype],
+                _TENSOR_MAP_TYPES["tf32" if leaf.tf32 else leaf.dtype],
                 rank,
                 c_void_p(1024),  # any aligned address: each call replaces it
                 (c_uint64 * rank)(*reversed(leaf.shape)),
                 (c_uint64 * rank)(*reversed(strides)),
-                (c_uint32 * rank)(*reversed(box["block_size"])),
+                (c_uint32 * rank)(*reversed(block)),
                 (c_uint32 * rank)(*[1] * rank),
                 0,  # no interleave
                 box["swizzle"],

@@ -1,0 +1,127 @@
+"""What a Hopper team does with a tile's sums: it cuts them into slices, and finishes them or passes them on."""
+
+from typing import Any, NamedTuple
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from tritongemm.kernels import cluster, fp32
+from tritongemm.kernels.compat import team_barrier
+from tritongemm.kernels.epilogue import Epilogue, finish, halve
+from tritongemm.kernels.multiply import accumulator_layout
+from tritongemm.kernels.schedule import Tile, Tiling, Work
+from tritongemm.kernels.split_k import store_part
+from tritongemm.kernels.staged import Exit, store_slice
+from tritongemm.kernels.tensor_map import Mapped
+
+
+class Job(NamedTuple):
+    """What the producer and the consumers both read."""
+
+    sources: tuple[Mapped, ...]  # the tall operand, then each piece of the wide one; all are seen as `[rows, K]`
+    operands: Any  # A and B as they were given, where fp32 sums may need mending
+    out: Exit
+    partials: Any
+    epilogue: Epilogue
+    work: Work
+    clustered: Any  # split tiles are added inside a cluster, not through `partials`
+    prefetch_steps: Any
+    early: Any
+    tiling: Tiling
+
+
+@gluon.jit
+def halve_until(x: gl.tensor, COLS: gl.constexpr) -> gl.tuple:
+    """Cut into slices of `COLS` columns. Every element stays in its register."""
+    if x.shape[1] == COLS:
+        slices = (x,)
+    else:
+        left, right = halve(x)
+        slices = halve_until(left, COLS) + halve_until(right, COLS)
+    return slices
+
+
+@gluon.jit
+def slices_of(job: Job, sums: gl.tuple) -> gl.tuple:
+    """The sums in the staging's slices, the way round that the output is."""
+    width: gl.constexpr = job.out.staging.rows if job.tiling.swap else job.out.staging.cols
+    slices = ()  # type: gl.tuple
+    for piece in gl.static_range(len(sums)):
+        cut = halve_until(sums[piece], width)
+        for index in gl.static_range(len(cut)):
+            x = gl.convert_layout(cut[index], accumulator_layout(gl.num_warps(), width, 16), assert_trivial=True)
+            slices += (x.permute(1, 0) if job.tiling.swap else x,)
+    return slices
+
+
+@gluon.jit
+def corner_of(x: gl.tensor, INDEX: gl.constexpr, BAND: gl.constexpr, SWAP: gl.constexpr) -> gl.tuple:
+    """Where a slice lies in its tile."""
+    return (INDEX * x.shape[0], BAND * x.shape[1]) if SWAP else (BAND * x.shape[0], INDEX * x.shape[1])
+
+
+@gluon.jit
+def places_in(x: gl.tensor, row: gl.tensor, col: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+    """The row and column of each element of a slice with this corner."""
+    rows = gl.arange(0, x.shape[0], gl.SliceLayout(1, x.type.layout))[:, None]
+    cols = gl.arange(0, x.shape[1], gl.SliceLayout(0, x.type.layout))[None, :]
+    return row + rows, col + cols
+
+
+@gluon.jit
+def fp32_slices(
+    job: Job, scaled: gl.tensor, tile: Tile, first: gl.tensor, steps: gl.tensor, BAND: gl.constexpr
+) -> gl.tuple:
+    """`slices_of` for sums of fp32's pieces."""
+    slices = slices_of(job, (scaled * fp32.UNSCALE,))
+    if fp32.needs_mending(scaled):
+        a, b = job.operands
+        mended = ()  # type: gl.tuple
+        for index in gl.static_range(len(slices)):
+            row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
+            down, across = places_in(slices[index], row, col)
+            mended += (fp32.mend(slices[index], a, b, job.work, tile, down, across, first, steps, job.tiling),)
+        slices = mended
+    return slices
+
+
+@gluon.jit
+def write_whole(
+    job: Job, buffers: gl.shared_memory_descriptor, tile: Tile, slices: gl.tuple, BAND: gl.constexpr
+) -> None:
+    count: gl.constexpr = len(slices) if job.tiling.swap else len(slices) // job.tiling.halves
+    outputs: gl.constexpr = len(job.out.strided)
+    for index in gl.static_range(count):
+        if job.tiling.halves == 1:
+            halves = (slices[index],)  # type: gl.tuple
+        elif job.tiling.swap:
+            halves = halve(slices[index])
+        else:
+            halves = (slices[index], slices[index + count])
+        down, across = corner_of(halves[0], index, BAND, job.tiling.swap)
+        row, col = tile.row + down, tile.col + across
+        rows, cols = places_in(halves[0], row, col)
+        results = finish(halves, job.epilogue, job.work, tile.at, rows, cols)
+        for which in gl.static_range(outputs):
+            store_slice(results[which], job.out, buffers, job.work, tile.at, row, col, which, index * outputs + which)
+
+
+@gluon.jit
+def write(
+    job: Job, buffers: gl.shared_memory_descriptor, unit: gl.tensor, tile: Tile, slices: gl.tuple, BAND: gl.constexpr
+) -> None:
+    if unit < job.work.whole:
+        write_whole(job, buffers, tile, slices, BAND)
+    elif job.tiling.teams == 1 and job.clustered:
+        team_barrier()  # no warp may still be reading the ring
+        zero = unit - gl.program_id(0)  # keeps the compiler from hoisting every address above the mainloop
+        for index in gl.static_range(len(slices)):
+            row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
+            down, across = places_in(slices[index], row + zero, col)
+            cluster.share_part(slices[index], down, across, job.tiling)
+        cluster.add_shared_parts(job.out.strided, job.epilogue, job.work, unit, tile, job.tiling)
+    else:
+        for index in gl.static_range(len(slices)):
+            row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
+            down, across = places_in(slices[index], row, col)
+            store_part(slices[index], job.partials, job.work, unit, tile, down, across, job.tiling)

@@ -1,0 +1,70 @@
+"""The policy's matrices as the kernels' arguments."""
+
+from dataclasses import replace
+from math import gcd
+from typing import Any
+
+from tritongemm.kernels.activations import FUNCTIONS
+from tritongemm.kernels.epilogue import Epilogue, Strided
+from tritongemm.kernels.tensor_map import Mapped
+from tritongemm.policy.problem import Fusion, Matrix, Problem
+from tritongemm.runtime.call import Constant, Integer, NextParameter, Pointer, Scalar, Slot, TensorMap
+
+
+def strided(matrix: Matrix, slot: Slot) -> Strided:
+    alignment = matrix.line_alignment
+
+    def stride(value: int, contiguous: bool = False) -> Any:
+        return Constant(1) if contiguous else Integer(value, 64, alignment // matrix.itemsize)
+
+    return Strided(
+        Pointer(slot, matrix.dtype, alignment),
+        tuple(map(stride, matrix.batch_strides)),
+        stride(matrix.row_stride, matrix.column_major),
+        stride(matrix.col_stride, matrix.col_stride == 1),
+    )
+
+
+def mapped(
+    matrix: Matrix, slot: Slot, batch: tuple[int, ...], rows: int, cols: int, halves: int = 1, tf32: bool = False
+) -> Mapped:
+    """Blocks of `rows` by `cols`. A batch stride beyond `batch` steps through the three pieces of fp32 values."""
+    transposed = matrix.column_major
+    block = (cols, rows) if transposed else (rows, cols)
+    stored = matrix.transposed if transposed else matrix
+    planes = 3 if len(matrix.batch_strides) > len(batch) else 1
+    dims = [(size, stride) for size, stride in zip((*batch, planes), matrix.batch_strides, strict=False) if stride]
+    if halves == 2:
+        dims.append((2, stored.rows // 2 * stored.row_stride))
+    shape, strides = zip(*dims, (stored.rows // halves, stored.row_stride), (stored.cols, 1), strict=True)
+    return Mapped(
+        NextParameter(),
+        TensorMap(slot, matrix.dtype, shape, strides, (1,) * len(dims) + block, halves == 2, tf32),
+        tuple(Constant(stride != 0) for stride in matrix.batch_strides[: len(batch)]),
+        *map(Constant, (planes, halves, rows, transposed)),
+    )
+
+
+def outputs(problem: Problem, fusion: Fusion) -> list[tuple[Matrix, Slot]]:
+    """The output, then each half of the kept sums. Those are laid out as the output is, with all of B's columns."""
+    out = problem.out
+    if not fusion.keeps_sums:
+        return [(out, Slot.OUT)]
+    sums = Matrix.dense(out.dtype, problem.batch, out.rows, out.cols, problem.n)
+    if not problem.gated:
+        return [(out, Slot.OUT), (replace(out, base_alignment=sums.base_alignment), Slot.SUMS)]
+    up = replace(sums, base_alignment=gcd(sums.base_alignment, out.cols * out.itemsize))
+    return [(out, Slot.OUT), (sums, Slot.SUMS), (up, Slot.SUMS_UP)]
+
+
+def epilogue(fusion: Fusion) -> Epilogue:
+    addend = strided(fusion.addend, Slot.ADDEND) if fusion.addend else None
+    activation = FUNCTIONS[fusion.activation] if isinstance(fusion.activation, str) else fusion.activation
+    return Epilogue(
+        Scalar(Slot.ALPHA) if fusion.scaled else None,
+        Scalar(Slot.BETA) if addend else None,
+        None if fusion.residual else addend,
+        strided(fusion.bias, Slot.BIAS) if fusion.bias else None,
+        Constant(activation) if activation else None,
+        addend if fusion.residual else None,
+    )
