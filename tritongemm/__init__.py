@@ -1,6 +1,56 @@
 """Matrix products in Triton, as a faster drop-in for torch's."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tritongemm import policy
 from tritongemm.policy import Config, ConfigError
 
-__all__ = ["Config", "ConfigError", "policy"]
+if TYPE_CHECKING:
+    from tritongemm.ops import (
+        addmm,
+        baddbmm,
+        bmm,
+        disable,
+        enable,
+        enabled,
+        explain,
+        gemm,
+        linear,
+        matmul,
+        mm,
+        set_batch_invariant,
+        stats,
+    )
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "addmm",
+    "baddbmm",
+    "bmm",
+    "disable",
+    "enable",
+    "enabled",
+    "explain",
+    "gemm",
+    "linear",
+    "matmul",
+    "mm",
+    "policy",
+    "set_batch_invariant",
+    "stats",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch at the first use of a product, so that the policy and the command line start without it."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    ops = importlib.import_module("tritongemm.ops")
+    globals().update({each: getattr(ops, each) for each in ops.__all__})
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

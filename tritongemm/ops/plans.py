@@ -1,0 +1,223 @@
+"""The plan cache. A repeated call costs one key and one look-up; all checking and choosing happens on a miss."""
+
+import functools
+import sys
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypedDict
+
+import torch
+from torch import Tensor
+
+from tritongemm.ops import geometry, outputs
+from tritongemm.ops.call import Activation, Call, Result, check_types, is_fusable, result_of, why_torchs
+from tritongemm.policy import limits
+from tritongemm.policy.config import Config
+from tritongemm.policy.problem import Fusion, Problem
+from tritongemm.policy.target import Target
+from tritongemm.policy.translation import config_for
+from tritongemm.runtime.device import INTERPRETER, target_of
+
+# Takes (a, b, out, addend, bias, alpha, beta). Returns the result, or (result, sums) if it keeps the sums.
+Launch = Callable[..., Any]
+
+MOST_PLANS = 4096
+INVALID, UNFUSABLE = "invalid", "unfusable"
+
+# The one global flag that bears on each dtype. torch.backends' attributes for them take eight times as long to read.
+_FLAG: dict[torch.dtype, Callable[[], Any]] = {
+    torch.float32: functools.partial(torch._C._get_fp32_precision_getter, "cuda", "matmul"),
+    torch.float16: torch._C._get_cublas_allow_fp16_reduced_precision_reduction,
+    torch.bfloat16: torch._C._get_cublas_allow_bf16_reduced_precision_reduction,
+}
+
+_plans: dict[tuple[Any, ...], Launch | str] = {}
+_lock = threading.Lock()  # for writers; a reader needs none
+_batch_invariant = False
+_taken = 0
+_left: Counter[str] = Counter()
+
+
+class Stats(TypedDict):
+    taken: int
+    left: dict[str, int]
+    plans: int
+    compiles: int
+
+
+def stats() -> Stats:
+    """Since the process began: calls that our kernels took, calls left to torch by reason, cached plans and compiles."""
+    compiler = sys.modules.get("tritongemm.runtime.compiler")  # it needs Triton, and has done nothing if not yet loaded
+    plans = sum(not isinstance(launch, str) for launch in list(_plans.values()))
+    return Stats(taken=_taken, left=dict(_left), plans=plans, compiles=compiler.compile_count() if compiler else 0)
+
+
+def count_left(reason: str) -> None:
+    _left[reason] += 1
+
+
+def set_batch_invariant(on: bool = True) -> None:
+    """Make each row of a result depend, bit for bit, only on its own row of the left operand. Process-wide."""
+    global _batch_invariant
+    _batch_invariant = bool(on)
+
+
+def lookup(
+    form: str,
+    a: Tensor,
+    b: Tensor,
+    addend: Tensor | None,
+    bias: Tensor | None,
+    out: Tensor | None,
+    alpha: float,
+    beta: float,
+    activation: Activation,
+    out_dtype: torch.dtype | None,
+    config: Config | str | None,
+    keeps_sums: bool = False,
+    measured_only: bool = False,
+) -> Launch | str:
+    """What runs this call, or the reason why no one kernel does. It starts with the fields of `Call`."""
+    global _taken
+    dtype = a.dtype
+    try:
+        # `_layout` is written out for the operands, which every call has, to save two frames.
+        key: tuple[Any, ...] = (
+            form, a.shape, a.stride(), dtype, a.device, a.data_ptr() & 15,
+            b.shape, b.stride(), b.dtype, b.device, b.data_ptr() & 15,
+            _FLAG[dtype](), _batch_invariant, measured_only,
+            alpha == 1, activation, out_dtype, config, keeps_sums,
+        )  # fmt: skip
+        if addend is not None or bias is not None or out is not None:
+            key += (beta == 0, beta == 1, _layout(addend), _layout(bias), _layout(out))
+        launch = _plans.get(key)
+    except KeyError:
+        return str(dtype)
+    except RuntimeError:  # it has no strides or no storage
+        return "not dense"
+    except TypeError:  # an argument cannot be hashed
+        return INVALID
+    if launch is None:
+        call = Call(form, a, b, addend, bias, out, alpha, beta, activation, out_dtype, config)
+        launch = _prepare(call, keeps_sums, measured_only)
+        with _lock:
+            if len(_plans) >= MOST_PLANS:
+                del _plans[next(iter(_plans))]
+            _plans[key] = launch
+    if type(launch) is not str:
+        _taken += 1
+    return launch
+
+
+def _layout(tensor: Tensor | None) -> tuple[Any, ...] | None:
+    if tensor is None:
+        return None
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() & 15
+
+
+def describe(call: Call, result: Result) -> tuple[Problem, Fusion]:
+    """The call's geometry under the present flags."""
+    problem, fusion = geometry.describe(call, result)
+    flag = _FLAG[call.a.dtype]()
+    if call.a.dtype == torch.float32:
+        problem = replace(problem, tf32=flag == "tf32")
+    else:
+        problem = replace(problem, may_split_k=flag[1])
+    return replace(problem, batch_invariant=_batch_invariant), fusion
+
+
+def _prepare(call: Call, keeps_sums: bool, measured_only: bool) -> Launch | str:
+    check_types(call)
+    if reason := why_torchs(call):
+        return reason
+    try:
+        result = result_of(call)
+    except RuntimeError:
+        return INVALID
+    if not is_fusable(call):
+        return UNFUSABLE
+    if measured_only and not _is_measured(call.a.device):
+        return "unmeasured GPU"
+    resizes = call.out is not None and call.out.shape != result.shape
+    if resizes:
+        call = call._replace(out=None)
+    elif call.out is not None:
+        outputs.refuse_self_overlap(call.out)
+    try:
+        problem, fusion = describe(call, result)
+    except ValueError as error:
+        return str(error)
+
+    launch = _plan(call, problem, replace(fusion, keeps_sums=keeps_sums), result)
+    if keeps_sums:
+        return _keeping_sums(launch, result)
+    if resizes:
+        return lambda a, b, out, *rest: outputs.deliver(launch(a, b, None, *rest), out)
+    return launch if call.out is None else _guarding_out(launch, call)
+
+
+def _plan(call: Call, problem: Problem, fusion: Fusion, result: Result) -> Launch:
+    target = target_of(call.a.device)
+    assert target is not None
+    from tritongemm.runtime.plan import make_plan  # needs Triton
+
+    config = _given_config(call.config, problem, target)
+    biased = geometry.addend_as_bias(fusion) if call.beta == 1 else None
+    plan = make_plan(problem, biased or fusion, config, target, result.shape, call.a.device)
+    if biased:
+        return lambda a, b, out, addend, _, alpha, beta, sums=None: plan(a, b, out, None, addend, alpha, beta, sums)
+    return plan
+
+
+def _given_config(config: Config | str | None, problem: Problem, target: Target) -> Config | None:
+    if isinstance(config, str):
+        return config_for(config, problem, target)
+    if config is not None:
+        limits.check(config, problem, target)
+    return config
+
+
+def _keeping_sums(plan: Launch, result: Result) -> Launch:
+    def launch(a: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        sums = a.new_empty(result.sums_shape, dtype=result.dtype)
+        return plan(a, *rest, sums), sums
+
+    return launch
+
+
+def _guarding_out(plan: Launch, call: Call) -> Launch:
+    """Overlap depends on the addresses, so it is checked on each call: by ranges, and exactly only where they meet."""
+    out_span = outputs.span(call.out)
+    inputs = (call.a, call.b, call.addend if call.beta != 0 else None, call.bias)
+    spans = [(index, span) for index, tensor in enumerate(inputs) if out_span and (span := outputs.span(tensor))]
+
+    def launch(a: Tensor, b: Tensor, out: Tensor, addend: Tensor, bias: Tensor, alpha: float, beta: float) -> Tensor:
+        inputs, start = (a, b, None if addend is out else addend, bias), out.data_ptr()
+        for index, span in spans:
+            tensor = inputs[index]
+            if tensor is not None and -span < tensor.data_ptr() - start < out_span:
+                outputs.refuse_overlap(out, tensor, is_addend=index == 2)
+        return plan(a, b, out, addend, bias, alpha, beta)
+
+    return launch
+
+
+@functools.cache
+def _is_measured(device: torch.device) -> bool:
+    """Whether we know that our kernels are the faster on this device. If not, it says so once."""
+    try:
+        target = target_of(device)
+    except RuntimeError as error:
+        warnings.warn(f"tritongemm.enable() leaves the products on {device} to torch: {error}", stacklevel=2)
+        return False
+    if target is INTERPRETER or (target is not None and target.is_hopper):
+        return True
+    warnings.warn(
+        f"tritongemm has not been measured on the GPU of {device}, so enable() leaves its products to torch. "
+        "enable(force=True) takes them all.",
+        stacklevel=2,
+    )
+    return False
