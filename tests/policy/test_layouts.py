@@ -107,7 +107,7 @@ def test_flat_order(row):
         assert translate(text).derived["source_index"] == row["source_index"]
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(max_examples=150)
 @given(
     warp=st.tuples(st.sampled_from([8, 16, 24, 32]), st.sampled_from([8, 16, 24, 32, 64])),
     counts=st.tuples(st.integers(1, 2), st.integers(1, 4), st.integers(1, 2)),
