@@ -18,11 +18,12 @@ UNSCALE = tl.constexpr(2.0**-48)
 
 @triton.jit
 def pieces(x: tl.tensor) -> tl.tuple:
+    """Masks cut the bits, since conversions there and back run at an eighth of their rate."""
     x *= SCALE
-    high = x.to(tl.bfloat16)
-    x -= high.to(tl.float32)
-    middle = x.to(tl.bfloat16)
-    return high, middle, (x - middle.to(tl.float32)).to(tl.bfloat16)
+    high = ((x.to(tl.int32, bitcast=True) + 0x8000) & -0x10000).to(tl.float32, bitcast=True)
+    x -= high
+    middle = (x.to(tl.int32, bitcast=True) & -0x10000).to(tl.float32, bitcast=True)
+    return high.to(tl.bfloat16), middle.to(tl.bfloat16), (x - middle).to(tl.bfloat16)
 
 
 @triton.constexpr_function

@@ -55,14 +55,16 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
 def consume(
     job: Job, ring: Ring, turns: gl.shared_memory_descriptor, buffers: gl.shared_memory_descriptor, TEAM: gl.constexpr
 ) -> None:
-    band: gl.constexpr = TEAM if turns is None else 0
+    paired: gl.constexpr = job.tiling.band < job.sources[0].rows
+    pingpong: gl.constexpr = job.tiling.teams == 2 and not paired
+    band: gl.constexpr = TEAM if paired else 0
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
     taken = 0
     for unit in range(gl.program_id(0), unit_count(job.work), gl.num_programs(0)):
         number, first, steps = unit_of(job.work, unit, job.tiling.k)
-        if turns is None or taken % 2 == TEAM:
+        if not pingpong or taken % 2 == TEAM:
             tile = tile_of(job.work, number, job.tiling.m, job.tiling.n // job.tiling.halves, job.tiling.group)
-            if turns is not None:
+            if pingpong:
                 mbarrier.wait(turns.index(TEAM), (taken // 2 + 1 - TEAM) & 1)
                 sums = from_shared(job.sources, ring, stage, phase, steps, turns.index(1 - TEAM), job.tiling, band)
             elif job.tiling.registers:
@@ -92,7 +94,7 @@ def hopper_gemm(job: Job, NAME: gl.constexpr) -> None:
     if job.tiling.teams == 1:
         gl.warp_specialize([(consume, (job, ring, None, buffers, 0)), (produce, (job, ring, NAME))], [4], [40])
     else:
-        turns = allocate_barriers(2, 1) if bands == 1 else None
+        turns = allocate_barriers(2, 1)
         gl.warp_specialize(
             [
                 (consume, (job, ring, turns, buffers, 0)),

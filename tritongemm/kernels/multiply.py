@@ -59,7 +59,7 @@ def start(tall: gl.base_value, sources: gl.tuple, ring: Ring, stage: gl.tensor, 
     started = ()  # type: gl.tuple
     for piece in gl.static_range(len(sums)):
         wide = wide_block(sources, ring, stage, piece)
-        started += (warpgroup_mma(tall, wide, sums[piece], precision="tf32", is_async=True),)
+        started += (warpgroup_mma(tall, wide, sums[piece], is_async=True),)
     return started
 
 

@@ -37,7 +37,7 @@ def copy_block(job: Repack, index: tl.tensor) -> None:
     if job.pieces:
         pieces = fp32.pieces(x)
         for piece in tl.static_range(3):
-            tl.store(pointers(job.copy, at + (piece,), rows, cols), pieces[piece], inside)
+            tl.store(pointers(job.copy, at + (index * 0 + piece,), rows, cols), pieces[piece], inside)
     else:
         tl.store(pointers(job.copy, at, rows, cols), x, inside)
 

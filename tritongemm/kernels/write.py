@@ -110,11 +110,11 @@ def write_whole(
 def write(
     job: Job, buffers: gl.shared_memory_descriptor, unit: gl.tensor, tile: Tile, slices: gl.tuple, BAND: gl.constexpr
 ) -> None:
+    zero = unit >> 31  # keeps the compiler from hoisting every address of a part above the mainloop
     if unit < job.work.whole:
         write_whole(job, buffers, tile, slices, BAND)
     elif job.tiling.teams == 1 and job.clustered:
         team_barrier()  # no warp may still be reading the ring
-        zero = unit - gl.program_id(0)  # keeps the compiler from hoisting every address above the mainloop
         for index in gl.static_range(len(slices)):
             row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
             down, across = places_in(slices[index], row + zero, col)
@@ -123,5 +123,5 @@ def write(
     else:
         for index in gl.static_range(len(slices)):
             row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
-            down, across = places_in(slices[index], row, col)
+            down, across = places_in(slices[index], row + zero, col)
             store_part(slices[index], job.partials, job.work, unit, tile, down, across, job.tiling)

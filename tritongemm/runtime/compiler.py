@@ -1,5 +1,6 @@
 """Compiles a `KernelCall` for a target. It needs no GPU."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.compiler.code_generator import ASTFunction
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon._runtime import GluonASTSource
 
@@ -40,6 +42,7 @@ def compiled(call: KernelCall, target: Target) -> Any:
         options["maxnreg"] = call.registers
     key = (call.kernel, target.arch, call.name, types, *(tuple(each.items()) for each in (constants, divisors, options)))
     if key not in _compiled:
+        _mend_nested_tuples()
         source = (GluonASTSource if call.kernel.is_gluon() else ASTSource)(
             call.kernel,
             dict(zip(call.kernel.arg_names, (*types, "constexpr"), strict=True)),
@@ -48,6 +51,25 @@ def compiled(call: KernelCall, target: Target) -> Any:
         )
         _compiled[key] = triton.compile(source, target=_triton_target(target), options=options)
     return _compiled[key]
+
+
+@functools.cache
+def _mend_nested_tuples() -> None:
+    """Triton 3.6 fills a function's tuple arguments without updating the types of the tuples around them.
+
+    After a loop it rebuilds values from those types, so a constant such as the activation would silently become None.
+    """
+    if not triton.__version__.startswith("3.6."):
+        return
+    deserialize = ASTFunction.deserialize
+
+    def retyped(value: Any) -> Any:
+        if isinstance(value, tl.tuple):
+            for index, each in enumerate(value.values):
+                value._setitem(index, retyped(each))
+        return value
+
+    ASTFunction.deserialize = lambda self, function: retyped(deserialize(self, function))
 
 
 def _triton_target(target: Target) -> GPUTarget:
