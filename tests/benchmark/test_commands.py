@@ -18,7 +18,7 @@ from tritongemm.policy.target import TARGETS
 
 
 @pytest.fixture
-def command(monkeypatch, tmp_path):
+def command(monkeypatch, tmp_path, device):
     """Runs a command line in an empty folder, and returns its exit status or the message that it exits with."""
     monkeypatch.chdir(tmp_path)
 

@@ -11,7 +11,7 @@ from tritongemm.benchmark.case import DTYPES, LAYOUTS, Case, parse_shape
 
 def bench(
     shapes: Annotated[
-        list[str] | None, typer.Argument(metavar="[MxNxK]...", help="Products to run in place of the built-in suite.")
+        list[str] | None, typer.Argument(metavar="MxNxK", help="Products to run in place of the built-in suite.")
     ] = None,
     suite: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A CSV file of cases, with columns m, n and k at least.")
