@@ -12,6 +12,9 @@ from tritongemm.kernels.epilogue import Strided, store
 from tritongemm.kernels.ring import allocate_blocks
 from tritongemm.kernels.schedule import Work
 from tritongemm.kernels.tensor_map import coordinates
+from tritongemm.policy import staging as policy
+
+BAND_ROWS = gl.constexpr(policy.BAND_ROWS)
 
 
 class Exit(NamedTuple):
@@ -70,7 +73,7 @@ def store_slice(
         tma_store(out.mapped[WHICH].map, coordinates(out.mapped[WHICH], at, row, col), buffer)
     else:
         layout: gl.constexpr = thread_map(out.staging, gl.num_warps())
-        band: gl.constexpr = min(x.shape[0], 32)  # rows at a time, so that their addresses stay in registers
+        band: gl.constexpr = min(x.shape[0], BAND_ROWS)
         height: gl.constexpr = x.shape[0]
         buffers.store(x)
         cols = gl.multiple_of(col, 8) + gl.arange(0, x.shape[1], gl.SliceLayout(0, layout))[None, :]

@@ -73,6 +73,9 @@ def _mend() -> None:
         scope.set_attr(tensor, "__index__", lambda value: int(value.handle.data.item()))
 
     builder.cast_impl, builder.binary_op = cast, binary
-    builder.create_dot = lambda self, a, b, *rest: plain_dot(self, _widen(a), _widen(b), *rest)
+    # In fp32, numpy's sums depend on where a row lies in its tile, and a GPU's do not. In fp64 that does not show.
+    builder.create_dot = lambda self, a, b, sums, *rest: cast(
+        self, plain_dot(self, _widen(a), _widen(b), cast(self, sums, tl.float64), *rest), sums.dtype
+    )
     builder.get_bf16 = lambda self, value: cast(self, self.get_fp32(value), tl.bfloat16)
     interpreter._patch_lang_tensor = patch

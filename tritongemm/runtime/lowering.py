@@ -155,7 +155,8 @@ def _repack_job(copy: Copy, slot: Slot) -> Repack:
         strided(source, slot),
         strided(copy.copy, _PACKED[slot]),
         copy.batch,
-        *(Integer(size, 32, gcd(size, source.access_elements)) for size in (source.rows, source.cols)),
+        Integer(source.rows, 32, source.access_elements if source.column_major else 1),
+        Integer(source.cols, 32, 1 if source.column_major else source.access_elements),
         prod(copy.batch) * cdiv(source.rows, rows) * cdiv(source.cols, cols),
         *map(Constant, (rows, cols, copy.planes > 1)),
     )

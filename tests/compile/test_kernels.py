@@ -1,0 +1,94 @@
+"""What the policy chooses compiles for each GPU, fits its shared memory, uses its tensor cores and does not spill."""
+
+import re
+import subprocess
+from dataclasses import replace
+
+import pytest
+import triton
+
+from tritongemm.policy import Config, Problem, limits, target_named
+from tritongemm.policy.choice import choose
+from tritongemm.policy.problem import Fusion, Matrix
+from tritongemm.runtime.compiler import compiled
+from tritongemm.runtime.lowering import Lowering
+
+HOPPER = target_named("sm90")
+TENSOR_CORES = {"sm90": "wgmma|mma.sync", "sm100": "tcgen05.mma|mma.sync", "gfx942": "v_mfma"}
+# Before 3.9, Triton keeps some of a warp-specialized kernel's arguments on the stack, outside its loops.
+ARGUMENT_BYTES = 128
+
+
+def layer(m, n, k, activation, dtype="bf16", **options):
+    problem = Problem.dense(m, n, k, dtype)
+    if activation == "swiglu":
+        problem = replace(problem, gated=True, out=Matrix.dense(dtype, (), m, n // 2))
+    bias = Matrix(dtype, m, n, 0, 1)
+    addend = problem.out if options.get("residual") else None
+    return problem, Fusion(addend=addend, bias=bias, activation=activation, **options)
+
+
+def plain(*arguments):
+    return Problem.dense(*arguments), Fusion()
+
+
+EVERYWHERE = {
+    "large": plain(4096, 4096, 4096),
+    "decode": plain(16, 1024, 8192, "fp16"),
+    "fp32": plain(4096, 4096, 4096, "fp32", "nn"),
+}
+ON_HOPPER = {
+    "mid": plain(1024, 1024, 1024, "fp16", "tn"),
+    "odd": plain(4097, 4097, 4097, "bf16", "nn"),
+    "skinny": plain(64, 64, 262144, "bf16", "tn"),
+    "attention": plain(1024, 64, 1024, "bf16", "nn", 96),
+    "stacks": plain(16, 16, 16, "bf16", "nn", 16384),
+    "fp32 decode": plain(16, 4096, 4096, "fp32"),
+    "tf32": plain(4096, 4096, 4096, "tf32", "nn"),
+    "gelu": layer(8192, 3072, 768, "gelu", keeps_sums=True),
+    "residual": layer(8192, 768, 3072, "relu", residual=True),
+    "swiglu": layer(8192, 3072, 768, "swiglu"),
+    "swiglu decode": layer(16, 8192, 2048, "swiglu"),
+}
+CASES = [("sm90", name) for name in ON_HOPPER]
+CASES += [(arch, name) for arch in ("sm90", "sm80", "sm89", "sm100", "sm120", "gfx942") for name in EVERYWHERE]
+
+
+def stack_bytes(kernel, folder):
+    (folder / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"])
+    return int(re.search(rb"STACK:(\d+)", usage)[1])
+
+
+def main_kernel(problem, fusion, config, target):
+    calls = Lowering(problem, fusion, config, target).calls
+    kernels = {call.name: compiled(call, target) for call in calls}
+    assert all(kernel.metadata.shared <= target.shared_bytes for kernel in kernels.values())
+    return next(kernel for name, kernel in kernels.items() if config.schedule in name)
+
+
+@pytest.mark.parametrize(("arch", "name"), CASES)
+def test_the_chosen_kernel(arch, name, tmp_path):
+    target, (problem, fusion) = target_named(arch), (EVERYWHERE | ON_HOPPER)[name]
+    config = choose(problem, fusion, target)
+    kernel = main_kernel(problem, fusion, config, target)
+    if target.splits_fp32 or not problem.exact_fp32:
+        assert re.search(TENSOR_CORES.get(arch, "mma.sync"), kernel.asm["amdgcn" if target.is_amd else "ptx"])
+    if config.on_hopper:
+        assert kernel.metadata.shared <= limits.shared_bytes(config, problem, target)
+    if not target.is_amd:
+        assert stack_bytes(kernel, tmp_path) <= ARGUMENT_BYTES
+
+
+def test_an_activation_after_a_scale_is_compiled_in():
+    """Triton 3.6 loses constants that lie deep in a tuple, unless the runtime mends it."""
+    problem, _ = plain(256, 256, 256)
+    config = Config(64, 64, 64, 4, 4, "cooperative")
+    ptx = main_kernel(problem, Fusion(scaled=True, activation="silu"), config, HOPPER).asm["ptx"]
+    assert ptx.count("ex2.approx") >= 64 * 64 // 128
+
+
+def test_an_aligned_operand_is_read_sixteen_bytes_at_a_time():
+    problem, fusion = plain(1000, 1000, 1000)
+    ptx = main_kernel(problem, fusion, Config(64, 64, 64), target_named("sm80")).asm["ptx"]
+    assert set(re.findall(r"cp\.async\.c[ag]\.shared\.global.*?\], (\w+)", ptx)) == {"0x10"}
