@@ -169,7 +169,7 @@ def _result_dtype(call: Call) -> torch.dtype:
     for name, tensor in (("bias", call.bias), ("addend", call.addend if residual is None else None)):
         if tensor is not None and tensor.dtype not in (operands, dtype):
             raise RuntimeError(
-                f"the {name} is {tensor.dtype}, but must have the operands' dtype ({operands}) or the result's ({dtype})"
+                f"the {name} must have the operands' dtype ({operands}) or the result's ({dtype}), not {tensor.dtype}"
             )
     if call.out is not None and call.out.dtype != dtype:
         raise RuntimeError(f"Expected out tensor to have dtype {dtype}, but got {call.out.dtype} instead")

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _increment_version
+from torch._C import _increment_version, _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
-from tritongemm.ops import gradients, modes, operator, outputs, reference
+from tritongemm.ops import custom_op, gradients, modes, outputs, reference
 from tritongemm.ops.call import (
     FUSED_FORMS,
     Activation,
@@ -28,7 +28,7 @@ from tritongemm.ops.call import (
     tensors_of,
     why_torchs,
 )
-from tritongemm.ops.modes import are_plain, autocast, autocast_is_on, never_compiled
+from tritongemm.ops.modes import are_plain, autocast, never_compiled
 from tritongemm.ops.plans import UNFUSABLE, Launch, count_left, lookup
 from tritongemm.policy.config import Config
 
@@ -50,7 +50,11 @@ def product(
     config: Config | str | None = None,
 ) -> Tensor:
     """Takes the fields of `Call` one by one, because building one would add a twentieth to a small product's time."""
-    if (is_dynamo_compiling() or autocast_is_on()) and out is None and (out_dtype is None or form in FUSED_FORMS):
+    if (
+        (is_dynamo_compiling() or _is_any_autocast_enabled())
+        and out is None
+        and (out_dtype is None or form in FUSED_FORMS)
+    ):
         a, b, bias = autocast(a), autocast(b), autocast(bias)
         if form != "linear":  # a residual keeps its dtype, as it does in `linear(...) + residual`
             addend = autocast(addend)
@@ -80,10 +84,10 @@ def product(
             launch = lookup(form, a, b, addend, bias, None, alpha, beta, activation, out_dtype, config, keeps_sums)
             if not isinstance(launch, str):
                 call = Call(form, a, b, addend, bias, None, alpha, beta, activation)
-                results = _Eager.apply(a, b, addend, bias, call, launch)
+                results = _apply_eager(a, b, addend, bias, call, launch)
                 return results[0] if keeps_sums else results
     call = Call(form, a, b, addend, bias, out, alpha, beta, activation, out_dtype, config)
-    return _general(call, None if launch == UNFUSABLE else launch)
+    return _general(call, launch if isinstance(launch, str) and launch != UNFUSABLE else None)
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -104,10 +108,14 @@ class _Eager(torch.autograd.Function):
         return *gradients.backward(ctx, grad, second, _matmul), None, None
 
 
+# `Function.apply` first looks for torch.func's transforms, which `are_plain` has ruled out.
+_apply_eager = super(torch.autograd.Function, _Eager).apply
+
+
 def _general(call: Call, reason: str | None) -> Tensor:
     """`reason` is why the call is torch's, where that is already known."""
-    if is_users(call.activation) and is_dynamo_compiling():
-        torch._dynamo.graph_break()  # a graph cannot hold the function, so `product` runs eagerly
+    if is_dynamo_compiling() and (is_users(call.activation) or modes.has_bare_duals()):
+        torch._dynamo.graph_break()  # a graph can hold neither, so `product` runs eagerly
     check_types(call)
     tensors = tensors_of(call)
     reason = reason or why_torchs(call)
@@ -128,7 +136,7 @@ def _general(call: Call, reason: str | None) -> Tensor:
         )
     if modes.is_transformed() or not is_fusable(call):
         return _composed(call, dtype)
-    result = operator.run(call, keeps_sums=needs_grad and isinstance(call.activation, str))
+    result = custom_op.run(call, keeps_sums=needs_grad and isinstance(call.activation, str))
     return result if call.out is None else outputs.deliver(result, call.out)
 
 
@@ -158,7 +166,7 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def forward(a: Tensor, b: Tensor, dtype: torch.dtype, config: Config | str | None) -> Tensor:
-        return operator.run(Call("gemm", a, b, out_dtype=dtype, config=config), keeps_sums=False)
+        return custom_op.run(Call("gemm", a, b, out_dtype=dtype, config=config), keeps_sums=False)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -187,4 +195,4 @@ class _Transformed(torch.autograd.Function):
         return _Transformed.apply(a, b, *options).squeeze(vectors), 0
 
 
-operator.differentiate_with(_matmul)
+custom_op.register_transforms(_matmul, lambda call: _composed(call, result_of(call).dtype))

@@ -10,6 +10,8 @@ from tritongemm.ops.call import Call, Result, Shape, is_gated
 from tritongemm.policy.problem import ITEMSIZE, LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.runtime.device import DTYPE_NAMES
 
+Pair = tuple[int, int]  # for the rows and for the columns
+
 
 class Axis(NamedTuple):
     """One dimension of the result, and each tensor's stride along it."""
@@ -27,7 +29,7 @@ def describe(call: Call, result: Result) -> tuple[Problem, Fusion]:
     batch, rows, cols = _axes(call._replace(addend=addend), result.shape)
     *batch, rows = _merged([*batch, rows])
 
-    def matrix(name: str, dtype: str, tensor: Tensor | None, shape: Shape, strides: Shape) -> Matrix:
+    def matrix(name: str, dtype: str, tensor: Tensor | None, shape: Pair, strides: Pair) -> Matrix:
         batch_strides = tuple(getattr(axis, name) for axis in batch)
         return Matrix(dtype, *shape, *_tidy_strides(shape, strides, dtype), batch_strides, _alignment(tensor))
 
@@ -54,9 +56,12 @@ def describe(call: Call, result: Result) -> tuple[Problem, Fusion]:
 
 
 def addend_as_bias(fusion: Fusion) -> Fusion | None:
-    """The same sum, where the addend is one row for the whole batch. A tile then reads it once and not for each row."""
+    """The same sum, where the addend is one row for the whole batch. A tile then reads it once and not for each row.
+
+    Not with an alpha, where the two could round differently and a row alone would differ from itself in a batch.
+    """
     addend = fusion.addend
-    if addend is None or fusion.bias or fusion.residual or any(addend.batch_strides):
+    if addend is None or fusion.bias or fusion.residual or fusion.scaled or any(addend.batch_strides):
         return None
     if addend.rows > 1 and addend.row_stride:
         return None
@@ -103,7 +108,7 @@ def _merged(axes: list[Axis]) -> list[Axis]:
     return merged
 
 
-def _tidy_strides(shape: Shape, strides: Shape, dtype: str) -> tuple[int, int]:
+def _tidy_strides(shape: Pair, strides: Pair, dtype: str) -> Pair:
     """The stride of a dimension of size 1 means nothing. Choose the one that gives contiguous, aligned lines."""
     (rows, cols), (row_stride, col_stride) = shape, strides
     unit = WIDEST_ACCESS // ITEMSIZE[dtype]

@@ -1,6 +1,7 @@
 """The derivative of a call. It is made of further products, so it runs on our kernels and can be differentiated."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import torch
@@ -47,7 +48,7 @@ def backward(ctx: Any, grad: Tensor | None, second: Tensor | None, matmul: Matmu
         grad_addend = _scaled(_reduced(grad, addend_shape), ctx.beta)
     if bias_shape is not None:
         grad_bias = _reduced(grad if grad_bias is None else grad_bias, bias_shape)
-    grad_a, grad_b = of_operands(ctx, grad if grad.dtype == ctx.dtype else grad.to(ctx.dtype), a, b, matmul)
+    grad_a, grad_b = _of_operands(ctx, grad if grad.dtype == ctx.dtype else grad.to(ctx.dtype), a, b, matmul)
     return _scaled(grad_a, ctx.alpha), _scaled(grad_b, ctx.alpha), grad_addend, grad_bias
 
 
@@ -61,23 +62,21 @@ def _through_activation(grad: Tensor, sums: Tensor, activation: Any, for_bias: b
         raise NotImplementedError(
             f"the activation {activation.fn.__name__} has no derivative: use a built-in one, or apply it in torch"
         )
-    if (
-        torch.is_grad_enabled()
-        or not modes.are_plain(grad, sums)
-        or not torch._C._has_storage(grad)
-        or not grad.numel()
-    ):
+    # The gradients of `is_grads_batched` look plain, but have no storage.
+    in_memory = modes.are_plain(grad, sums) and torch._C._has_storage(grad)
+    if torch.is_grad_enabled() or not in_memory or not sums.dim():
         return reference.activation_backward(grad.float(), sums.float(), activation).to(sums.dtype), None
     from tritongemm.runtime.gradient import activation_backward  # needs Triton
 
-    if sums.dim() == 2:
-        return activation_backward(grad, sums, activation, for_bias)
-    rows = sums.shape[:-1].numel()
-    grad_sums, grad_bias = activation_backward(grad.reshape(rows, -1), sums.view(rows, -1), activation, for_bias)
-    return grad_sums.view(sums.shape), grad_bias
+    grad_sums, grad_bias = activation_backward(_as_rows(grad), _as_rows(sums), activation, for_bias)
+    return grad_sums if sums.dim() == 2 else grad_sums.view(sums.shape), grad_bias
 
 
-def of_operands(
+def _as_rows(x: Tensor) -> Tensor:
+    return x if x.dim() == 2 else x.reshape(prod(x.shape[:-1]), x.shape[-1])
+
+
+def _of_operands(
     ctx: Any, grad: Tensor, a: Tensor | None, b: Tensor | None, matmul: Matmul
 ) -> tuple[Tensor | None, Tensor | None]:
     """The gradients of `a @ b`. Each needs the other operand, and is None where that is."""
@@ -111,7 +110,7 @@ def of_operands(
 def _summed(x: Tensor, y: Tensor, shape: Shape, matmul: Matmul) -> Tensor:
     """`x.mT @ y`, summed to `shape`. If that is one matrix the batch folds into K, and is summed in fp32."""
     if len(shape) == 2:
-        return matmul(x.flatten(0, -2).mT, y.flatten(0, -2))
+        return matmul(_as_rows(x).t(), _as_rows(y))
     return _reduced(matmul(x.mT, y), shape)
 
 

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as functorch_is_on
-from torch._C import _is_any_autocast_enabled as autocast_is_on
 from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch._C._dynamo import eval_frame
 from torch._subclasses.fake_tensor import FakeTensor
@@ -14,8 +13,6 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
-
-__all__ = ["are_plain", "autocast", "autocast_is_on", "has_own_operators", "is_transformed", "never_compiled"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,8 +37,13 @@ def are_plain(*tensors: Any) -> bool:
 
 
 def is_transformed() -> bool:
-    """Under torch.func or forward-mode AD, neither of which can differentiate a custom operator."""
-    return functorch_is_on() or forward_ad._current_level >= 0
+    """Under torch.func or forward-mode AD, outside Dynamo, which would skip the rules that we give them."""
+    return not is_dynamo_compiling() and (functorch_is_on() or forward_ad._current_level >= 0)
+
+
+def has_bare_duals() -> bool:
+    """Under forward-mode AD without torch.func, where a custom operator would lose the tangents."""
+    return forward_ad._current_level >= 0 and not functorch_is_on()
 
 
 def has_own_operators(tensor: Tensor) -> bool:

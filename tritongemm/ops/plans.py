@@ -49,7 +49,7 @@ class Stats(TypedDict):
 
 
 def stats() -> Stats:
-    """Since the process began: calls that our kernels took, calls left to torch by reason, cached plans and compiles."""
+    """Calls that our kernels took, calls left to torch by reason, and compiles, all so far; and the plans cached."""
     compiler = sys.modules.get("tritongemm.runtime.compiler")  # it needs Triton, and has done nothing if not yet loaded
     plans = sum(not isinstance(launch, str) for launch in list(_plans.values()))
     return Stats(taken=_taken, left=dict(_left), plans=plans, compiles=compiler.compile_count() if compiler else 0)
@@ -183,7 +183,7 @@ def _given_config(config: Config | str | None, problem: Problem, target: Target)
 def _keeping_sums(plan: Launch, result: Result) -> Launch:
     def launch(a: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         sums = a.new_empty(result.sums_shape, dtype=result.dtype)
-        return plan(a, *rest, sums), sums
+        return plan(a, *rest, sums if result.sums_shape else sums.view(1)), sums
 
     return launch
 

@@ -1,6 +1,9 @@
 """`tritongemm::product`, the operator that stands for a call in a traced graph."""
 
+import ast
 import functools
+import operator
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
@@ -36,25 +39,22 @@ def run(call: Call, keeps_sums: bool) -> Tensor:
         name = f"{activation.__name__}@{id(activation):x}"
         _users_functions[name], activation = activation, name
     if isinstance(config, Config):
-        config = " ".join([_CONFIG_MARK, *[f"{getattr(config, name)}" for name in _CONFIG_FIELDS]])
+        values = [getattr(config, name) for name in _CONFIG_FIELDS]
+        # Under dynamic shapes Dynamo makes the integers symbolic, and `index` pins them again.
+        config = _CONFIG_MARK + repr(tuple([operator.index(each) if type(each) is int else each for each in values]))
     return _product(form, a, b, addend, bias, alpha, beta, activation, out_dtype, config, keeps_sums)[0]
 
 
 def _call_of(arguments: tuple[Any, ...]) -> Call:
     form, a, b, addend, bias, alpha, beta, activation, out_dtype, config, _ = arguments
     activation = _users_functions.get(activation, activation)
-    return Call(form, a, b, addend, bias, None, alpha, beta, activation, out_dtype, config and _config_of(config))
+    config = None if config is None else _config_of(config)
+    return Call(form, a, b, addend, bias, None, alpha, beta, activation, out_dtype, config)
 
 
 @functools.lru_cache(maxsize=256)
 def _config_of(text: str) -> Config | str:
-    mark, *words = text.split(" ")
-    if mark != _CONFIG_MARK:
-        return text
-    values: list[Any] = [
-        int(word) if word.isdigit() else {"True": True, "False": False}.get(word, word) for word in words
-    ]
-    return Config(*values)
+    return Config(*ast.literal_eval(text.removeprefix(_CONFIG_MARK))) if text.startswith(_CONFIG_MARK) else text
 
 
 @never_compiled
@@ -78,8 +78,15 @@ _library.impl("product", _compute, "CompositeExplicitAutograd")
 torch.library.register_fake(_NAME, _fake, lib=_library)
 
 
-def differentiate_with(matmul: gradients.Matmul) -> None:
-    """Register the derivative, whose own products go through `matmul` and so take the cheapest route open to them."""
+def register_transforms(matmul: gradients.Matmul, composed: Callable[[Call], Tensor]) -> None:
+    """Register the derivative, whose products go through `matmul`, and what stands for the operator under torch.func.
+
+    torch.func cannot differentiate a custom operator, so `composed` takes the call before any transform sees it.
+    """
+
+    def under_transforms(*arguments: Any) -> tuple[Tensor, Tensor]:
+        result = composed(_call_of(arguments))
+        return result, result.new_empty(0)
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
         gradients.save(ctx, _call_of(inputs), output[1] if inputs[-1] else None)
@@ -89,4 +96,5 @@ def differentiate_with(matmul: gradients.Matmul) -> None:
     def backward(ctx: Any, grad: Tensor | None, second: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, *gradients.backward(ctx, grad, second, matmul), *[None] * 6
 
+    _library.impl("product", under_transforms, "FuncTorchDynamicLayerFrontMode")
     torch.library.register_autograd(_NAME, backward, setup_context=setup_context, lib=_library)
