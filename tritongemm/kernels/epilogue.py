@@ -37,7 +37,9 @@ def pointers(matrix: Strided, at: tl.tuple, rows: tl.tensor, cols: tl.tensor) ->
 
 
 @triton.jit
-def finish(halves: tl.tuple, epilogue: Epilogue, work: Work, at: tl.tuple, rows: tl.tensor, cols: tl.tensor) -> tl.tuple:
+def finish(
+    halves: tl.tuple, epilogue: Epilogue, work: Work, at: tl.tuple, rows: tl.tensor, cols: tl.tensor
+) -> tl.tuple:
     """Apply the epilogue, in fp32, to the sums for the output's `rows` and `cols`, which broadcast to their shape.
 
     A gated product has two `halves` of sums, and any other has one. Returns the output, then what the activation was

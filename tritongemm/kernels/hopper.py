@@ -41,7 +41,9 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
                     prefetch_block(job.sources[index], tile.at, rows[index], step * job.tiling.k, NAME)
             ptx.wait_for_earlier_kernels()
         for step in range(first, first + steps):
-            if (step == gl.maximum(first + steps - job.early, first)) & (unit + gl.num_programs(0) >= unit_count(job.work)):
+            if (step == gl.maximum(first + steps - job.early, first)) & (
+                unit + gl.num_programs(0) >= unit_count(job.work)
+            ):
                 ptx.let_next_kernel_start()
             fill(ring, stage, phase, job.sources, tile.at, rows, step * job.tiling.k)
             stage, phase = next_stage(ring, stage, phase)

@@ -33,7 +33,9 @@ def copy_block(job: Repack, index: tl.tensor) -> None:
     rows = (index // across % down * job.rows + tl.arange(0, job.rows))[:, None]
     cols = (index % across * job.cols + tl.arange(0, job.cols))[None, :]
     x = tl.load(pointers(job.source, at, rows, cols), (rows < job.height) & (cols < job.width), 0.0)
-    inside = (rows < job.height) & (cols < job.copy.row_stride)  # bounded by the padded width, stores stay 16 bytes wide
+    inside = (rows < job.height) & (
+        cols < job.copy.row_stride
+    )  # bounded by the padded width, stores stay 16 bytes wide
     if job.pieces:
         pieces = fp32.pieces(x)
         for piece in tl.static_range(3):

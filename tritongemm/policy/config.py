@@ -90,5 +90,7 @@ class Config:
         if self.stack > 1:
             words.append(f"{self.stack} matrices a program")
         if self.split_k > 1:
-            words.append(f"split-K {self.split_k}" + " on the last wave" * self.split_tail + " in a cluster" * self.cluster)
+            words.append(
+                f"split-K {self.split_k}" + " on the last wave" * self.split_tail + " in a cluster" * self.cluster
+            )
         return ", ".join(words)

@@ -40,7 +40,13 @@ def compiled(call: KernelCall, target: Target) -> Any:
     options = {"num_warps": call.num_warps, "num_stages": call.num_stages, "enable_fp_fusion": True}
     if call.registers:
         options["maxnreg"] = call.registers
-    key = (call.kernel, target.arch, call.name, types, *(tuple(each.items()) for each in (constants, divisors, options)))
+    key = (
+        call.kernel,
+        target.arch,
+        call.name,
+        types,
+        *(tuple(each.items()) for each in (constants, divisors, options)),
+    )
     if key not in _compiled:
         _mend_nested_tuples()
         source = (GluonASTSource if call.kernel.is_gluon() else ASTSource)(

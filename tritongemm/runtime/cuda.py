@@ -84,7 +84,10 @@ class CudaLauncher:
         self._kept: list[Any] = []  # memory that the driver is given pointers into
         self._maps: list[tuple[c_void_p, c_void_p]] = []  # each tensor map, and the slot of its address
         self._launches = [self._lay_out(call, compiled(call, target)) for call in calls]
-        self._launch, self._readdress = _driver().cuLaunchKernelEx, _driver().cuTensorMapReplaceAddress if self._maps else None
+        self._launch, self._readdress = (
+            _driver().cuLaunchKernelEx,
+            _driver().cuTensorMapReplaceAddress if self._maps else None,
+        )
 
     def launch(self, stream: int, *values: float) -> None:
         """`values` has one number or address for each `Slot`."""

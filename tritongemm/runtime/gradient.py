@@ -29,7 +29,9 @@ def activation_backward(grad: Tensor, sums: Tensor, activation: str, bias_grad: 
 
 def _matrix(tensor: Tensor) -> Matrix:
     (rows, cols), (row_stride, col_stride) = tensor.shape, tensor.stride()
-    return Matrix(DTYPE_NAMES[tensor.dtype], rows, cols, row_stride, col_stride, (), gcd(tensor.data_ptr(), WIDEST_ACCESS))
+    return Matrix(
+        DTYPE_NAMES[tensor.dtype], rows, cols, row_stride, col_stride, (), gcd(tensor.data_ptr(), WIDEST_ACCESS)
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -20,9 +20,7 @@ Plan = Callable[..., Tensor]  # (a, b, out or None, addend, bias, alpha, beta, s
 Scratch = Mapping[Slot, tuple[str, int]]  # a dtype and a count
 
 
-def ready(
-    calls: Sequence[KernelCall], scratch: Scratch, target: Target, result: Tensor, device: torch.device
-) -> Plan:
+def ready(calls: Sequence[KernelCall], scratch: Scratch, target: Target, result: Tensor, device: torch.device) -> Plan:
     """`result` is a meta tensor like the output to allocate."""
     if target is INTERPRETER or target.is_amd:
         return _through_triton(calls, scratch, target, result, device)

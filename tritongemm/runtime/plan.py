@@ -34,7 +34,9 @@ def make_plan(
         return _plan(problem, fusion, choose(problem, fusion, target, cautious=True), target, result, device)
 
 
-def _plan(problem: Problem, fusion: Fusion, config: Config, target: Target, result: Tensor, device: torch.device) -> Plan:
+def _plan(
+    problem: Problem, fusion: Fusion, config: Config, target: Target, result: Tensor, device: torch.device
+) -> Plan:
     portions = portions_of(problem, fusion, config)
     lowerings = [Lowering(portion.problem, portion.fusion, config, target) for portion in portions]
     if target is not INTERPRETER:
