@@ -8,38 +8,52 @@ from tritongemm.policy import Config, ConfigError
 
 if TYPE_CHECKING:
     from tritongemm.ops import (
+        FlatB,
+        FlatLinear,
         addmm,
         baddbmm,
         bmm,
+        convert,
+        coverage,
         disable,
         enable,
         enabled,
         explain,
         gemm,
         linear,
+        load,
         matmul,
         mm,
+        preshuffle,
         set_batch_invariant,
         stats,
+        unconvert,
     )
 
 __all__ = [
     "Config",
     "ConfigError",
+    "FlatB",
+    "FlatLinear",
     "addmm",
     "baddbmm",
     "bmm",
+    "convert",
+    "coverage",
     "disable",
     "enable",
     "enabled",
     "explain",
     "gemm",
     "linear",
+    "load",
     "matmul",
     "mm",
     "policy",
+    "preshuffle",
     "set_batch_invariant",
     "stats",
+    "unconvert",
 ]
 
 

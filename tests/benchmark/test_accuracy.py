@@ -53,7 +53,7 @@ def test_a_wrong_row_between_the_sampled_ones_fails(value):
 @pytest.mark.parametrize("case", [Case(9, 12, 5, batch=4), *(Case(9, 12, 5, variant=name) for name in KINDS)], ids=str)
 def test_sampled_inputs_give_that_sample_of_the_result(case):
     product = product_of(case)
-    inputs = tuple(each.double() for each in product.inputs(CPU))
+    inputs = tuple(each.double() for each in product.inputs(CPU) if isinstance(each, torch.Tensor))
     sample = Sample(torch.tensor([0, 3]), torch.tensor([0, 4, 8]), torch.tensor([1, 5]))
     torch.testing.assert_close(product.eager(*product.sampled(inputs, sample)), sample.of(product.eager(*inputs)))
 

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from tritongemm.benchmark.products import Inputs, Product, Sample
 
-_TIMES_TORCH = 1.1
 # Errors that pass whatever torch's is. Rounding the inputs to TF32 costs 2.9e-4, and torch may decline to round them.
-_ALWAYS_ALLOWED = {"fp32": 2.5e-7, "tf32": _TIMES_TORCH * 2.9e-4}
+_ALWAYS_ALLOWED = {"fp32": 2.5e-7, "tf32": Product.times_torch * 2.9e-4}
 _SAMPLE_SIDE = 512
 
 
@@ -40,7 +39,7 @@ def check(product: Product, inputs: Inputs) -> Accuracy:
     sample = _sample_of(theirs)
     exact = product.eager(*(each.double() for each in product.sampled(inputs, sample)))
     error, torch_error = (relative_distance(sample.of(result), exact) for result in (ours, theirs))
-    allowed = max(_TIMES_TORCH * torch_error, _ALWAYS_ALLOWED.get(product.case.dtype, 0.0))
+    allowed = max(product.times_torch * torch_error, _ALWAYS_ALLOWED.get(product.case.dtype, 0.0))
     return Accuracy(error, torch_error, allowed, relative_distance(ours, theirs))
 
 

@@ -77,7 +77,7 @@ def _goals(regime: str, settings: Settings) -> dict[str, float | None]:
         return {"ratio": targets.OVER_TORCH_BATCH_INVARIANT.get(regime)}
     return {
         "ratio": targets.OVER_TORCH.get(regime),
-        "slowest": targets.SLOWEST_CASE,
+        "slowest": targets.SLOWEST_CASE_IN.get(regime, targets.SLOWEST_CASE),
         "rival_ratio": targets.OVER_RIVALS.get(regime) if settings.inductor else None,
     }
 

@@ -58,7 +58,7 @@ def _checked(product: Product, device: torch.device) -> Result:
 
 
 def _times(product: Product, device: torch.device, settings: Settings) -> dict[str, float]:
-    input_sets = timing.rotation(partial(product.inputs, device))
+    input_sets = timing.rotation(partial(product.inputs, device), product.bytes_read)
     calls = {"torch": product.eager, "ours": product.ours, "control": product.eager, **product.rivals()}
     if settings.inductor:
         calls["inductor"] = _inductor(product)
@@ -66,7 +66,7 @@ def _times(product: Product, device: torch.device, settings: Settings) -> dict[s
     times = timing.race({name: graph.call_us for name, graph in graphs.items()})
     if settings.sustained:
         times |= {f"sustained_{name}": graphs[name].sustained_call_us() for name in ("torch", "ours")}
-    traffic = sum(each.nbytes for each in (*input_sets[0], product.eager(*input_sets[0])))
+    traffic = product.bytes_read(input_sets[0]) + product.eager(*input_sets[0]).nbytes
     return times | {"floor": floor_us(product.case, traffic, describe_gpu(torch.cuda.get_device_properties(device)))}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,9 +12,15 @@ from torch import Tensor
 
 import tritongemm as tg
 from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.targets import FLAT_REGIMES
+from tritongemm.flat.encodings import LOSSY
 from tritongemm.runtime.device import DTYPES
 
-Inputs = tuple[Tensor, ...]
+Inputs = tuple[Any, ...]  # tensors and flat weights
+
+
+def total_bytes(inputs: Inputs) -> int:
+    return sum(each.nbytes for each in inputs)
 
 
 def _gated(activation: Callable[[Tensor], Tensor], sums: Tensor) -> Tensor:
@@ -49,6 +55,7 @@ class Product:
     """`a @ b`, and the base of the other kinds."""
 
     case: Case
+    times_torch: ClassVar[float] = 1.1  # how much larger than torch's our error may be
 
     def inputs(self, device: torch.device) -> Inputs:
         """New random inputs, scaled so that the sums are near 1, where activations bend and fp16 has room."""
@@ -70,6 +77,10 @@ class Product:
     def eager(self, *inputs: Tensor) -> Tensor:
         a, b = inputs
         return torch.matmul(a, b)
+
+    def bytes_read(self, inputs: Inputs) -> int:
+        """By our call."""
+        return total_bytes(inputs)
 
     def rivals(self) -> dict[str, Callable[..., Tensor]]:
         """Torch's other ways to the same result."""
@@ -151,11 +162,47 @@ class WithResidual(Linear):
         return *super().sampled(inputs[:-1], sample), sample.of(inputs[-1])
 
 
-KINDS: dict[str, type[Product]] = {"": Product, **dict.fromkeys(ACTIVATIONS, Activated), "residual": WithResidual}
+class Flat(Product):
+    """`linear` on a flat weight, against torch's on the 16-bit weight that it stands for."""
+
+    def __init__(self, case: Case) -> None:
+        if case.batch > 1 or case.dtype not in ("fp16", "bf16"):
+            raise ValueError("a flat weight is fp16 or bf16, and has no batch")
+        super().__init__(case)
+
+    def inputs(self, device: torch.device) -> Inputs:
+        a, b = super().inputs(device)
+        flat = tg.preshuffle(b.T, None if self.case.variant in ("", "flat") else self.case.variant)
+        return a, b.copy_(flat.unshuffle().T), flat
+
+    def ours(self, *inputs: Any) -> Tensor:
+        return tg.linear(inputs[0], inputs[2])
+
+    def eager(self, *inputs: Tensor) -> Tensor:
+        return F.linear(inputs[0], inputs[1].T)
+
+    def bytes_read(self, inputs: Inputs) -> int:
+        return total_bytes(inputs[::2])
+
+    def sampled(self, inputs: Inputs, sample: Sample) -> Inputs:
+        return super().sampled(inputs[:2], sample)
+
+
+class Quantized(Flat):
+    times_torch = 1.6  # rounding the weight to 16 bits adds as much as rounding the result
+
+
+KINDS: dict[str, type[Product]] = {
+    "": Product,
+    **dict.fromkeys(ACTIVATIONS, Activated),
+    "residual": WithResidual,
+    **dict.fromkeys(("flat", "lossless"), Flat),
+    **dict.fromkeys(LOSSY, Quantized),
+}
 
 
 def product_of(case: Case) -> Product:
     if case.variant not in KINDS:
         known = ", ".join(filter(None, KINDS))
         raise ValueError(f"unknown variant {case.variant!r}: leave it empty or choose from {known}")
-    return KINDS[case.variant](case)
+    return KINDS[case.variant or ("flat" if case.regime in FLAT_REGIMES else "")](case)

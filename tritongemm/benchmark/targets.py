@@ -14,10 +14,17 @@ OVER_TORCH = {
     "fp32": 2.3,
     "tf32": 1.10,
     "fused": 1.75,
+    "flat": 1.25,
+    "flat-lossless": 1.40,
+    "flat-8bit": 1.9,
+    "flat-int4": 3.0,
+    "flat-prefill": 0.92,
 }
+FLAT_REGIMES = tuple(regime for regime in OVER_TORCH if regime.startswith("flat"))
 OVER_TORCH_BATCH_INVARIANT = {"large": 0.90, "mid": 0.90, "decode": 0.90}
 OVER_RIVALS = {"odd": 1.25, "fused": 1.3}  # against the better of cuBLASLt and Inductor
 SLOWEST_CASE = 0.95
+SLOWEST_CASE_IN = {"flat-prefill": 0.85}
 
 _LAUNCH_US = 1.5
 # Of the 16-bit rate. An fp32 product is six bf16 products, and TF32 reaches 420 TFLOP/s where bf16 reaches 800.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from tritongemm.benchmark.products import Inputs
+from tritongemm.benchmark.products import Inputs, total_bytes
 from tritongemm.policy.problem import cdiv
 
 _GRAPH_US = 1000
@@ -42,11 +42,11 @@ class Graph:
         return self.call_us(replays)
 
 
-def rotation(new_inputs: Callable[[], Inputs]) -> list[Inputs]:
+def rotation(new_inputs: Callable[[], Inputs], bytes_read: Callable[[Inputs], int] = total_bytes) -> list[Inputs]:
     """Sets of inputs that total three times the L2, so that no call finds its inputs there."""
     first = new_inputs()
     l2_bytes = torch.cuda.get_device_properties(first[0].device).L2_cache_size
-    sets = min(max(2, cdiv(3 * l2_bytes, sum(each.nbytes for each in first))), _MOST_INPUT_SETS)
+    sets = min(max(2, cdiv(3 * l2_bytes, bytes_read(first))), _MOST_INPUT_SETS)
     return [first, *(new_inputs() for _ in range(sets - 1))]
 
 

@@ -21,6 +21,12 @@ def let_next_kernel_start() -> None:
 
 
 @triton.jit
+def prefetch(pointers: tl.tensor) -> None:
+    """Start these lines toward the L2. Nothing is read, so an earlier kernel may still be writing them."""
+    tl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [pointers], tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
 def cluster_barrier() -> None:
     """Wait for every thread of every program in the cluster, and see what they wrote."""
     _run("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;")

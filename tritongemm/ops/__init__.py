@@ -4,22 +4,33 @@ products, override ──> dispatch ──> plans ──> geometry ──> the p
                           └──> reference, for what stays with torch
 """
 
+from tritongemm.flat import FlatB, preshuffle
+from tritongemm.ops.flat.convert import convert, coverage, unconvert
+from tritongemm.ops.flat.layers import FlatLinear
+from tritongemm.ops.flat.load import load
 from tritongemm.ops.override import disable, enable, enabled
 from tritongemm.ops.plans import set_batch_invariant, stats
 from tritongemm.ops.products import addmm, baddbmm, bmm, explain, gemm, linear, matmul, mm
 
 __all__ = [
+    "FlatB",
+    "FlatLinear",
     "addmm",
     "baddbmm",
     "bmm",
+    "convert",
+    "coverage",
     "disable",
     "enable",
     "enabled",
     "explain",
     "gemm",
     "linear",
+    "load",
     "matmul",
     "mm",
+    "preshuffle",
     "set_batch_invariant",
     "stats",
+    "unconvert",
 ]

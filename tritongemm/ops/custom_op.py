@@ -13,7 +13,7 @@ from torch import Tensor
 from tritongemm.ops import gradients
 from tritongemm.ops.call import Activation, Call, result_of
 from tritongemm.ops.modes import never_compiled
-from tritongemm.ops.plans import lookup
+from tritongemm.ops.plans import Launch, lookup
 from tritongemm.policy.config import Config
 
 _NAME = "tritongemm::product"
@@ -35,6 +35,11 @@ _CONFIG_MARK = "tritongemm.Config"
 def run(call: Call, keeps_sums: bool) -> Tensor:
     """The result of a valid, fusable call. `call.out` is not used."""
     form, a, b, addend, bias, _, alpha, beta, activation, out_dtype, config = call
+    activation, config = as_texts(activation, config)
+    return _product(form, a, b, addend, bias, alpha, beta, activation, out_dtype, config, keeps_sums)[0]
+
+
+def as_texts(activation: Activation, config: Config | str | None) -> tuple[str | None, str | None]:
     if callable(activation):
         name = f"{activation.__name__}@{id(activation):x}"
         _users_functions[name], activation = activation, name
@@ -42,10 +47,10 @@ def run(call: Call, keeps_sums: bool) -> Tensor:
         values = [getattr(config, name) for name in _CONFIG_FIELDS]
         # Under dynamic shapes Dynamo makes the integers symbolic, and `index` pins them again.
         config = _CONFIG_MARK + repr(tuple([operator.index(each) if type(each) is int else each for each in values]))
-    return _product(form, a, b, addend, bias, alpha, beta, activation, out_dtype, config, keeps_sums)[0]
+    return activation, config
 
 
-def _call_of(arguments: tuple[Any, ...]) -> Call:
+def call_of(arguments: tuple[Any, ...]) -> Call:
     form, a, b, addend, bias, alpha, beta, activation, out_dtype, config, _ = arguments
     activation = _users_functions.get(activation, activation)
     config = None if config is None else _config_of(config)
@@ -59,17 +64,25 @@ def _config_of(text: str) -> Config | str:
 
 @never_compiled
 def _compute(*arguments: Any) -> tuple[Tensor, Tensor]:
-    call, keeps_sums = _call_of(arguments), arguments[-1]
+    call, keeps_sums = call_of(arguments), arguments[-1]
     launch = lookup(*call, keeps_sums)
     if isinstance(launch, str):
         result_of(call)  # raises the cause, if the call is invalid
+    return results_of(launch, call, keeps_sums)
+
+
+def results_of(launch: Launch | str, call: Call, keeps_sums: bool) -> tuple[Tensor, Tensor]:
+    if isinstance(launch, str):
         raise RuntimeError(f"{_NAME} cannot run this product: {launch}")
     results = launch(call.a, call.b, None, call.addend, call.bias, call.alpha, call.beta)
     return results if keeps_sums else (results, results.new_empty(0))
 
 
 def _fake(*arguments: Any) -> tuple[Tensor, Tensor]:
-    call, keeps_sums = _call_of(arguments), arguments[-1]
+    return empty_results(call_of(arguments), arguments[-1])
+
+
+def empty_results(call: Call, keeps_sums: bool) -> tuple[Tensor, Tensor]:
     shape, dtype, sums_shape = result_of(call)
     return call.a.new_empty(shape, dtype=dtype), call.a.new_empty(sums_shape if keeps_sums else 0, dtype=dtype)
 
@@ -85,11 +98,11 @@ def register_transforms(matmul: gradients.Matmul, composed: Callable[[Call], Ten
     """
 
     def under_transforms(*arguments: Any) -> tuple[Tensor, Tensor]:
-        result = composed(_call_of(arguments))
+        result = composed(call_of(arguments))
         return result, result.new_empty(0)
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-        gradients.save(ctx, _call_of(inputs), output[1] if inputs[-1] else None)
+        gradients.save(ctx, call_of(inputs), output[1] if inputs[-1] else None)
         if not inputs[-1]:
             ctx.mark_non_differentiable(output[1])
 

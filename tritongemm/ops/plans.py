@@ -84,7 +84,7 @@ def lookup(
     global _taken
     dtype = a.dtype
     try:
-        # `_layout` is written out for the operands, which every call has, to save two frames.
+        # `layout_of` is written out for the operands, which every call has, to save two frames.
         key: tuple[Any, ...] = (
             form, a.shape, a.stride(), dtype, a.device, a.data_ptr() & 15,
             b.shape, b.stride(), b.dtype, b.device, b.data_ptr() & 15,
@@ -92,7 +92,7 @@ def lookup(
             alpha == 1, activation, out_dtype, config, keeps_sums,
         )  # fmt: skip
         if addend is not None or bias is not None or out is not None:
-            key += (beta == 0, beta == 1, _layout(addend), _layout(bias), _layout(out))
+            key += (beta == 0, beta == 1, layout_of(addend), layout_of(bias), layout_of(out))
         launch = _plans.get(key)
     except KeyError:
         return str(dtype)
@@ -102,17 +102,31 @@ def lookup(
         return INVALID
     if launch is None:
         call = Call(form, a, b, addend, bias, out, alpha, beta, activation, out_dtype, config)
-        launch = _prepare(call, keeps_sums, measured_only)
-        with _lock:
-            if len(_plans) >= MOST_PLANS:
-                del _plans[next(iter(_plans))]
-            _plans[key] = launch
+        launch = _remember(key, _prepare(call, keeps_sums, measured_only))
     if type(launch) is not str:
         _taken += 1
     return launch
 
 
-def _layout(tensor: Tensor | None) -> tuple[Any, ...] | None:
+def cached(key: tuple[Any, ...], dtype: torch.dtype, prepare: Callable[..., Launch | str], *call: Any) -> Launch | str:
+    """`lookup` for another kind of product, which brings its own key and is prepared from `call` on a miss."""
+    global _taken
+    key = (key, _FLAG[dtype](), _batch_invariant)
+    launch = _plans.get(key) or _remember(key, prepare(*call))
+    if type(launch) is not str:
+        _taken += 1
+    return launch
+
+
+def _remember(key: tuple[Any, ...], launch: Launch | str) -> Launch | str:
+    with _lock:
+        if len(_plans) >= MOST_PLANS:
+            del _plans[next(iter(_plans))]
+        _plans[key] = launch
+    return launch
+
+
+def layout_of(tensor: Tensor | None) -> tuple[Any, ...] | None:
     if tensor is None:
         return None
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() & 15
@@ -151,20 +165,20 @@ def _prepare(call: Call, keeps_sums: bool, measured_only: bool) -> Launch | str:
     except ValueError as error:
         return str(error)
 
-    launch = _plan(call, problem, replace(fusion, keeps_sums=keeps_sums), result)
+    launch = dense_plan(call, problem, replace(fusion, keeps_sums=keeps_sums), result)
     if keeps_sums:
-        return _keeping_sums(launch, result)
+        return keeping_sums(launch, result)
     if resizes:
         return lambda a, b, out, *rest: outputs.deliver(launch(a, b, None, *rest), out)
     return launch if call.out is None else _guarding_out(launch, call)
 
 
-def _plan(call: Call, problem: Problem, fusion: Fusion, result: Result) -> Launch:
+def dense_plan(call: Call, problem: Problem, fusion: Fusion, result: Result) -> Launch:
     target = target_of(call.a.device)
     assert target is not None
     from tritongemm.runtime.plan import make_plan  # needs Triton
 
-    config = _given_config(call.config, problem, target)
+    config = given_config(call.config, problem, target)
     biased = geometry.addend_as_bias(fusion) if call.beta == 1 else None
     plan = make_plan(problem, biased or fusion, config, target, result.shape, call.a.device)
     if biased:
@@ -172,7 +186,7 @@ def _plan(call: Call, problem: Problem, fusion: Fusion, result: Result) -> Launc
     return plan
 
 
-def _given_config(config: Config | str | None, problem: Problem, target: Target) -> Config | None:
+def given_config(config: Config | str | None, problem: Problem, target: Target) -> Config | None:
     if isinstance(config, str):
         return config_for(config, problem, target)
     if config is not None:
@@ -180,7 +194,7 @@ def _given_config(config: Config | str | None, problem: Problem, target: Target)
     return config
 
 
-def _keeping_sums(plan: Launch, result: Result) -> Launch:
+def keeping_sums(plan: Launch, result: Result) -> Launch:
     def launch(a: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         sums = a.new_empty(result.sums_shape, dtype=result.dtype)
         return plan(a, *rest, sums if result.sums_shape else sums.view(1)), sums

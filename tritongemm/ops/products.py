@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tritongemm.flat import FlatB
 from tritongemm.ops import plans
 from tritongemm.ops.call import Activation, Call, check_types, result_of
 from tritongemm.ops.dispatch import product
+from tritongemm.ops.flat.linear import flat_linear
 from tritongemm.policy import explanation
 from tritongemm.policy.config import Config
 from tritongemm.policy.target import target_named
@@ -63,7 +65,7 @@ def baddbmm(
 
 def linear(
     input: Tensor,
-    weight: Tensor,
+    weight: Tensor | FlatB,
     bias: Tensor | None = None,
     *,
     activation: Activation = None,
@@ -72,6 +74,8 @@ def linear(
     config: Config | str | None = None,
 ) -> Tensor:
     """`activation(input @ weight.T + bias) + residual`, in one kernel. The options are those of `gemm`."""
+    if type(weight) is FlatB:  # `isinstance` takes three times as long to say no
+        return flat_linear(input, weight.words, weight.layout, bias, activation, residual, out_dtype, config)
     return product("linear", input, weight, residual, bias, None, 1, 1, activation, out_dtype, config)
 
 

@@ -31,7 +31,7 @@ def interpret(calls: Sequence[KernelCall], values: Sequence[Any]) -> None:
             case Integer(value):
                 return value
             case Constant(value):
-                return value if callable(value) else tl.constexpr(value)
+                return value if callable(value) or isinstance(value, tl.dtype) else tl.constexpr(value)
         return leaf
 
     with _lock, np.errstate(all="ignore"):

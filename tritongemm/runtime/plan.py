@@ -41,12 +41,12 @@ def _plan(
     lowerings = [Lowering(portion.problem, portion.fusion, config, target) for portion in portions]
     if target is not INTERPRETER:
         for lowering in lowerings:
-            _compile(lowering)
+            compile_within_limits(lowering)
     plans = [ready(lowering.calls, lowering.scratch, target, result, device) for lowering in lowerings]
     return plans[0] if len(plans) == 1 else _one_after_another(plans, portions, result, device)
 
 
-def _compile(lowering: Lowering) -> None:
+def compile_within_limits(lowering: Lowering) -> None:
     config, target = lowering.config, lowering.target
     for call in lowering.calls:
         try:

@@ -1,0 +1,4 @@
+"""Flat weights under torch's rules: the product, the layers that hold them, and whole models.
+
+load ──> convert ──> layers ──> frozen ──> linear ──> plans
+"""

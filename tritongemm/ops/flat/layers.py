@@ -1,0 +1,147 @@
+"""Layers that hold a flat weight. `convert` changes a layer's class in place, so its hooks and its identity stay."""
+
+from abc import ABCMeta
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+
+from tritongemm.flat import FlatB, preshuffle, record
+from tritongemm.ops.flat.frozen import Frozen, refuse_write
+from tritongemm.ops.flat.linear import flat_linear
+from tritongemm.policy.flat import Layout
+
+
+class FlatLayer(nn.Module):
+    """What takes the place of a layer's `weight` parameter. A subclass also derives from the `original` class."""
+
+    original: type[nn.Module]
+    transposed: bool  # the original's weight is [K, N]
+    words: Tensor
+    layout: Layout
+    was_trainable: bool
+    bias: Any
+
+    @classmethod
+    def take_over(cls, layer: nn.Module, flat: FlatB) -> None:
+        weight = layer._parameters.pop("weight", None)
+        layer.__class__ = cls
+        assert isinstance(layer, FlatLayer)
+        if weight is not None:
+            layer.was_trainable = weight.requires_grad
+        layer._hold(flat)
+
+    def give_back(self) -> None:
+        """Become the original layer again, with the values that the flat weight stands for."""
+        weight = nn.Parameter(self._dense(self.words.device), self.was_trainable)
+        del self.words, self.layout, self.was_trainable
+        self.__class__ = self.original  # type: ignore[assignment]
+        self._parameters = {"weight": weight, **self._parameters}
+
+    @property
+    def flat(self) -> FlatB:
+        return FlatB(self.words, self.layout)
+
+    @property
+    def weight(self) -> Tensor:
+        if is_dynamo_compiling():
+            torch._dynamo.graph_break()  # a graph would hold an unpacked copy, and lose what is written to it
+        return Frozen(self.flat, self.transposed)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return flat_linear(input, self.words, self.layout, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = f"in_features={self.layout.k}, out_features={self.layout.n}"
+        return f"{sizes}, bias={self.bias is not None}, format={self.flat.format!r}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight":
+            super().__setattr__(name, value)
+        elif not (isinstance(value, Frozen) and getattr(value.source, "words", None) is self.words):
+            refuse_write("replace the weight")  # PEFT assigns a layer its own weight, which changes nothing
+
+    def _hold(self, flat: FlatB) -> None:
+        self.register_buffer("words", flat.words, persistent=False)
+        self.layout = flat.layout
+
+    def _dense(self, device: torch.device | str) -> Tensor:
+        weight = self.flat.unshuffle(device)
+        return weight.t().contiguous() if self.transposed else weight
+
+    def _stored(self) -> Tensor:
+        """With no format it is the original layer's own entry, which loads anywhere."""
+        return record.write(self.words, self.layout, self.transposed) if self.flat.format else self._dense("cpu")
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        if (dtype := fn(self.words.new_empty(0, dtype=self.flat.dtype)).dtype) != self.flat.dtype:
+            refuse_write(f"cast the weight from {self.flat.dtype} to {dtype}")
+        return super()._apply(fn, recurse)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        # The entry is a copy. As an inference tensor it refuses writes, which would never reach the layer.
+        with torch.inference_mode():
+            destination[prefix + "weight"] = self._stored()
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state: dict[str, Any],
+        prefix: str,
+        metadata: dict[str, Any],
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        key = prefix + "weight"
+        if key not in state:
+            missing.append(key)
+        else:
+            try:
+                self._load(state[key])
+            except (TypeError, ValueError) as error:
+                errors.append(f"{key}: {error}")
+                return
+        rest = {name: value for name, value in state.items() if name != key}
+        super()._load_from_state_dict(rest, prefix, metadata, strict, missing, unexpected, errors)
+
+    def _load(self, stored: Tensor) -> None:
+        """A record brings its own format. A plain weight is packed in this layer's."""
+        old = self.flat
+        if stored.is_floating_point() and stored.dim() == 2:
+            weight = (stored.t() if self.transposed else stored).to(old.dtype)
+            new = preshuffle(weight, old.format, old.layout.group_size, device=old.device)
+        else:
+            new = FlatB.deserialize(stored, old.device)
+        if (new.shape, new.dtype) != (old.shape, old.dtype):
+            raise ValueError(f"size or dtype mismatch: the checkpoint holds {new}, and the layer {old}")
+        if new.layout == old.layout and new.nbytes == old.nbytes:
+            self.words.copy_(new.words)  # in place, where a captured graph reads it
+        else:
+            self._hold(new)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The words go as a `FlatB`, whose pickle does not depend on the kernel's order."""
+        return super().__getstate__() | {"_buffers": self._buffers | {"words": self.flat}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._hold(state["_buffers"]["words"])
+
+
+class FlatLinear(FlatLayer, nn.Linear, metaclass=ABCMeta):  # type: ignore[override]
+    """An `nn.Linear` with a frozen flat weight. Every converted layer is an instance of it."""
+
+    original, transposed = nn.Linear, False
+
+    def __init__(self, weight: FlatB, bias: Tensor | None = None) -> None:
+        if not isinstance(weight, FlatB):
+            raise TypeError(f"FlatLinear takes a FlatB, as `preshuffle` returns, not {type(weight).__name__}")
+        nn.Module.__init__(self)
+        self.out_features, self.in_features = weight.shape
+        self.was_trainable = False
+        self._hold(weight)
+        self.register_parameter("bias", bias if bias is None or isinstance(bias, nn.Parameter) else nn.Parameter(bias))
