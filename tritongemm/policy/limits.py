@@ -29,6 +29,12 @@ def shared_bytes(config: Config, problem: Problem, target: Target) -> int:
     return stage * (config.num_stages if target.arch in ("sm90", "sm100") else max(config.num_stages - 1, 1))
 
 
+def shares_an_sm(config: Config, problem: Problem, target: Target) -> bool:
+    """Whether two Hopper programs fit on an SM, so that the next kernel can start beside the end of this one."""
+    small = config.teams == 1 and config.num_warps == 4 and config.block_m * config.block_n <= 64 * 128
+    return small and 2 * shared_bytes(config, problem, target) <= target.shared_bytes
+
+
 def objections(config: Config, problem: Problem, target: Target) -> Iterator[str]:
     """Each reason why `config` cannot run `problem` on `target`."""
     rules = {"portable": _portable_rules, "stacked": _stacked_rules}.get(config.schedule, _hopper_rules)
@@ -105,8 +111,11 @@ def _shared_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]
         yield config.schedule == "cooperative", "only the cooperative schedule splits K in a cluster"
         yield config.split_k <= LARGEST_CLUSTER, f"a cluster has at most {LARGEST_CLUSTER} parts, not {config.split_k}"
         yield not config.split_tail, "a cluster splits every tile, not the last wave alone"
-        ring = config.num_stages * stage_bytes(config, problem)
-        yield ring >= config.block_m * (config.block_n + 4) * 4, "the stages are too small to hold a tile's fp32 sums"
+        yield fits_a_cluster(config, problem), "the stages are too small to hold a tile's fp32 sums"
+
+
+def fits_a_cluster(config: Config, problem: Problem) -> bool:
+    return config.num_stages * stage_bytes(config, problem) >= config.block_m * (config.block_n + 4) * 4
 
 
 def _accumulators_fit(sums: int, config: Config, target: Target, most: int) -> tuple[bool, str]:

@@ -23,8 +23,11 @@ class Units(NamedTuple):
 
 def units_of(config: Config, problem: Problem, target: Target) -> Units:
     tiles = cdiv(problem.batch_count, config.stack) * cdiv(problem.m, config.block_m) * cdiv(problem.n, config.block_n)
-    steps = cdiv(problem.k, config.block_k)
-    span = max(cdiv(steps, config.split_k), 1)
+    return cut(tiles, cdiv(problem.k, config.block_k), config.split_k, config.split_tail, target.sms)
+
+
+def cut(tiles: int, steps: int, split_k: int, split_tail: bool, sms: int) -> Units:
+    span = max(cdiv(steps, split_k), 1)
     parts = cdiv(steps, span)  # fewer than asked for where the last would be empty
-    split = 0 if parts <= 1 else tiles % target.sms if config.split_tail else tiles
+    split = 0 if parts <= 1 else tiles % sms if split_tail else tiles
     return Units(tiles - split, split, parts if split else 1, span, steps)

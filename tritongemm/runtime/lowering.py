@@ -14,6 +14,7 @@ from tritongemm.kernels.tensor_map import Mapped
 from tritongemm.kernels.write import Job
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
+from tritongemm.policy.limits import shares_an_sm
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
 from tritongemm.policy.target import Target
@@ -39,7 +40,7 @@ class Lowering:
         if workspace := workspace_bytes(config, problem, target):
             self.scratch[Slot.PARTIALS] = ("fp32", workspace // 4)
         self._outs = tuple(strided(*each) for each in outputs(problem, fusion))
-        self._name = f"tg_{config.schedule}_{config.block_m}x{config.block_n}x{config.block_k}_{problem.precision}"
+        self._name = config.kernel_name(problem.precision)
         self.calls = list(self._calls()) if self.units.count else []
 
     def _calls(self) -> Iterator[KernelCall]:
@@ -99,7 +100,7 @@ class Lowering:
             (job,),
             self.units.count if clustered else min(self.units.count, self.target.sms * KNOBS.get("ctas", 1)),
             config.num_warps,
-            registers=KNOBS["registers"],
+            registers=128 if shares_an_sm(config, problem, self.target) and KNOBS["registers"] is None else KNOBS["registers"],
             cluster=self.units.parts if clustered else 1,
             dependent=True,
         )

@@ -1,0 +1,107 @@
+"""Every way to run a problem with the kernels of Hopper's menu, each with its predicted time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from tritongemm.policy import limits
+from tritongemm.policy.config import Config
+from tritongemm.policy.copies import copied_bytes
+from tritongemm.policy.cost import Demand, Times, demand_of, spread, times
+from tritongemm.policy.menu import Entry, Menu
+from tritongemm.policy.portions import MOST_COPIED, portions_of
+from tritongemm.policy.problem import Fusion, Problem, cdiv
+from tritongemm.policy.target import Target
+from tritongemm.policy.units import cut
+
+_MOST_WORKSPACE = 2**26
+_FP32_EXTRA = 1.5  # times the operands
+
+
+class Split(NamedTuple):
+    split_k: int = 1
+    split_tail: bool = False
+    cluster: bool = False
+
+
+class Candidate(NamedTuple):
+    entry: Entry
+    unsplit: Config
+    split: Split
+    demand: Demand
+    times: Times
+
+    @property
+    def config(self) -> Config:
+        return replace(self.unsplit, **self.split._asdict())
+
+
+def candidates(problem: Problem, fusion: Fusion, target: Target, menu: Menu) -> Iterator[Candidate]:
+    """The problem must not be empty."""
+    for entry in menu.entries:
+        if entry.precision == ("16-bit" if problem.a.itemsize == 2 else problem.precision):
+            for config in _forms(entry.config, problem, target):
+                yield from _priced(entry, config, problem, fusion, target, menu)
+
+
+def _forms(config: Config, problem: Problem, target: Target) -> Iterator[Config]:
+    """A menu's config, turned and trimmed to suit the problem."""
+    if problem.batch_invariant:
+        # Sums then have one order: that of one instruction, along all of K, in fp32 with one length of step.
+        if not config.on_hopper or (problem.exact_fp32 and config.block_k != 32):
+            return
+    elif problem.k <= config.block_k // 2:
+        config = replace(config, block_k=max(16, 1 << (problem.k - 1).bit_length()))
+    turned = replace(config, block_m=config.block_n, block_n=config.block_m, swap=config.on_hopper)
+    if config.on_hopper and problem.a.itemsize == 4:
+        forms = [config, turned]  # which operand is copied depends on it
+    else:
+        forms = [turned if config.block_n < config.block_m and problem.m < problem.n else config]
+    for form in forms:
+        while form.num_stages > 2 and limits.shared_bytes(form, problem, target) > target.shared_bytes:
+            form = replace(form, num_stages=form.num_stages - 1)
+        if not any(limits.objections(form, problem, target)):
+            yield form
+
+
+def _priced(
+    entry: Entry, config: Config, problem: Problem, fusion: Fusion, target: Target, menu: Menu
+) -> Iterator[Candidate]:
+    copied, room = copied_bytes(config, problem), _MOST_WORKSPACE
+    if problem.dtype == "fp32":
+        room = min(room, int(_FP32_EXTRA * (problem.bytes_of(problem.a) + problem.bytes_of(problem.b))) - copied)
+        if copied > MOST_COPIED and any(
+            copied_bytes(config, portion.problem) > MOST_COPIED for portion in portions_of(problem, fusion, config)
+        ):
+            return
+    demand = demand_of(problem, fusion, target, config, copied)
+    tiles = problem.batch_count * cdiv(problem.m, config.block_m) * cdiv(problem.n, config.block_n)
+    steps = cdiv(problem.k, config.block_k)
+    for split in _splits(config, problem, target, tiles, steps):
+        units = cut(tiles, steps, split.split_k, split.split_tail, target.sms)
+        workspace = 0 if split.cluster else 4 * units.split * units.parts * config.block_m * config.block_n
+        if units.parts == split.split_k and (workspace <= room or problem.batch_invariant):
+            placed = spread(demand, units, split.cluster, target)
+            yield Candidate(entry, config, split, placed, times(placed, menu.gpu, entry.prices))
+
+
+def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps: int) -> Iterator[Split]:
+    yield Split()
+    if not problem.may_split_k or problem.batch_invariant or steps < 4:
+        return
+
+    def even(parts: int) -> int:
+        """At most `parts`, of two steps or more, none of them empty."""
+        return cdiv(steps, max(cdiv(steps, parts), 2))
+
+    sms = target.sms
+    if tiles < sms:
+        waves = (0.5, 1, 2) if config.on_hopper else (1, 2, 4)
+        for parts in {even(max(int(each * sms // tiles), 1)) for each in waves} - {1}:
+            yield Split(parts)
+    elif config.on_hopper and 0 < tiles % sms <= sms // 2:
+        for parts in {even(min(sms // (tiles % sms), most)) for most in (2, 4, 8)}:
+            yield Split(parts, split_tail=True)
+    if config.schedule == "cooperative" and 2 * tiles <= sms and limits.fits_a_cluster(config, problem):
+        for parts in {even(each) for each in (2, 3, 4, 6, 8) if each * tiles <= sms}:
+            yield Split(parts, cluster=True)
