@@ -19,6 +19,10 @@ from tritongemm.runtime.device import DTYPES, target_of
 
 def as_dense(call: Call, layout: Layout) -> Call:
     """The call with a stand-in for the weight, which has its shape, dtype and device but no values."""
+    if call.a.dim() and call.a.shape[-1] != layout.k:
+        raise RuntimeError(
+            f"the input has shape {tuple(call.a.shape)}, and the flat weight takes rows of K = {layout.k}"
+        )
     return call._replace(b=call.b.new_empty((), dtype=DTYPES[layout.dtype]).expand(layout.n, layout.k))
 
 
@@ -45,8 +49,8 @@ def _unpack_plan(layout: Layout, target: Target, device: torch.device) -> Launch
 
 
 def _prepare(call: Call, layout: Layout, keeps_sums: bool) -> Launch | str:
-    call = as_dense(call, layout)
     check_types(call)
+    call = as_dense(call, layout)
     result, device = result_of(call), call.a.device
     if reason := why_torchs(call):
         return reason
