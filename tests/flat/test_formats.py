@@ -126,6 +126,7 @@ def test_bad_weights_are_refused(arguments, kind, message):
         ({"scales": torch.full((4, 2), 6e4).half()}, r"\* scales has non-finite"),
         ({"zeros": torch.full((4, 2), torch.nan)}, "zeros has non-finite"),
         ({"zeros": torch.full((4, 2), 7.123456)}, "cannot hold these zeros"),
+        ({"zeros": torch.full((4, 2), 65504)}, "zeros is out of range"),
         ({"group_size": 16}, "group_size"),
     ],
 )

@@ -49,8 +49,8 @@ def test_every_format(device, format, dtype):
 def test_one_hot_rows_read_back_each_weight_exactly(device, format, dtype):
     flat, weight = packed(format, device, dtype=dtype)
     picks = torch.eye(K, dtype=dtype, device=device)
-    same_kernel = tg.Config(16, 64, 256) if device.type == "cuda" else tg.Config(128, 128, 128)
-    assert torch.equal(tg.linear(picks, flat, config=same_kernel), weight.T)
+    rows = 16 if device.type == "cuda" else K  # the kernel of the test above; the interpreter is faster on tall tiles
+    assert torch.equal(torch.cat([tg.linear(part, flat) for part in picks.split(rows)]), weight.T)
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -71,11 +71,11 @@ def test_lossless_infinities_and_nan_stay_in_their_own_rows_and_columns(device):
     assert torch.equal(result[2, cols].double(), exact[2, cols])
 
 
-@pytest.mark.parametrize("group_size", [32, 64, 128])
-def test_zero_points_need_not_be_whole(device, group_size):
+@pytest.mark.parametrize(("group_size", "dtype"), [(32, torch.bfloat16), (64, torch.float16), (128, torch.bfloat16)])
+def test_zero_points_need_not_be_whole(device, group_size, dtype):
     group = torch.arange(K) // group_size
-    q, scales = torch.randint(0, 16, (N, K)), randn(N, group[-1] + 1)
-    zeros, x = torch.rand_like(scales) * 18 - 1, randn(16, K)
+    q, scales = torch.randint(0, 16, (N, K)), randn(N, group[-1] + 1, dtype=dtype)
+    zeros, x = torch.rand_like(scales) * 18 - 1, randn(16, K, dtype=dtype)
     flat = tg.FlatB.from_quantized(q, scales, zeros, group_size).to(device)
     exact = x.double() @ ((q - zeros.double()[:, group]) * scales[:, group]).T
     assert_accurate(tg.linear(x.to(device), flat).cpu(), exact, slack=1.6)

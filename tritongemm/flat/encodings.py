@@ -11,6 +11,7 @@ from tritongemm.runtime.device import DTYPES
 LOSSY = ("fp8", "int8", "int4")
 # A lossless row's scale is 2 ** shift. From 7 up, each of its codes is zero or a normal bf16, which nothing flushes.
 SHIFTS = range(7, 128)
+LARGEST_ZERO = 2**15  # the kernel adds 1024 to an fp16 zero point, which must stay finite
 _BYTES = {"fp8": (torch.float8_e4m3fn, 448), "int8": (torch.int8, 127)}  # with the largest code
 
 

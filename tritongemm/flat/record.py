@@ -148,7 +148,10 @@ def _check_values(rows: Rows, layout: Layout, top: int) -> None:
     """Rules out all that the kernels and `encodings.decode` would read differently."""
     if layout.format in encodings.LOSSY:
         _require(encodings.decode(rows, layout, top).isfinite(), "it is quantized, yet not finite")
-    elif layout.has_outliers:
+    if layout.format == "int4":
+        zeros = encodings.scales_and_zeros(rows.table, layout)[1]
+        _require(zeros.abs() <= encodings.LARGEST_ZERO, "a zero point is out of range")
+    if layout.has_outliers:
         shifts = encodings.shifts_of(rows.table).clamp(encodings.SHIFTS[0], encodings.SHIFTS[-1])
         _require(rows.table == encodings.power_of_two(shifts), "a row's scale is not a power of two from 2^7 to 2^127")
         _require(rows.codes[rows.outliers[:, 0] - top, rows.outliers[:, 1]] == 0, "an outlier's code is not zero")

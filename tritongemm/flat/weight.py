@@ -93,6 +93,8 @@ class FlatB:
         scales, narrow = scales.detach(), zeros.detach().to(scales.dtype)
         if (narrow.double() != zeros).any():
             raise ValueError(f"the scales' {scales.dtype} cannot hold these zeros exactly: round them to it first")
+        if (narrow.abs() > encodings.LARGEST_ZERO).any():
+            raise ValueError(f"zeros is out of range: a zero point's size is at most {encodings.LARGEST_ZERO}")
 
         def rows_at(block: slice) -> Rows:
             rows = encodings.int4_rows(q[block], scales[block], narrow[block])

@@ -11,6 +11,7 @@ from tritongemm.kernels import given_name, ptx
 from tritongemm.kernels.epilogue import Epilogue, Strided, finish_and_store, halve, pointers
 from tritongemm.kernels.formats import BAND, CHUNK, PLANE, Flat, band_of, row_scales
 from tritongemm.kernels.pairs import halves
+from tritongemm.kernels.portable import accumulate
 from tritongemm.kernels.schedule import Tile, Tiling, Work, b_columns, tile_of, unit_of
 from tritongemm.kernels.split_k import store_part
 from tritongemm.policy import flat
@@ -80,6 +81,7 @@ def flat_gemm(
     work: Work,
     tiling: Tiling,
     side_lines: tl.tensor,
+    METHOD: tl.constexpr,
     DEPENDENT: tl.constexpr,
     NAME: tl.constexpr,
 ) -> None:
@@ -107,7 +109,7 @@ def flat_gemm(
         inside = (rows < work.m)[None, :]
         if weight.ragged:
             inside &= depth < work.k - step * tiling.k
-        sums = tl.dot(w, tl.load(a_step, inside, 0.0), sums)
+        sums = accumulate(sums, w, tl.load(a_step, inside, 0.0), METHOD)
         a_step += tiling.k * a.col_stride
     if weight.row_scaled:
         sums *= row_scales(weight, stored)[:, None]

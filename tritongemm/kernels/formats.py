@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from tritongemm.kernels.pairs import and_or, fma, halves, power_of_two, twice
+from tritongemm.kernels.pairs import add, and_or, fma, halves, power_of_two, twice
 from tritongemm.policy import flat
 
 BAND, CHUNK, PLANE = tl.constexpr(flat.BAND), tl.constexpr(flat.CHUNK), tl.constexpr(flat.PLANE)
@@ -123,7 +123,7 @@ def int8(weight: Flat, rows: tl.tensor, chunk: tl.tensor, DEPTH: tl.constexpr) -
     for j in tl.static_range(4):
         byte = planes[j // 2] >> j % 2 * 8
         low, top = and_or(byte, twice(0x7F), unit, weight.ptx), and_or(byte, twice(0x80), SIGNS | unit, weight.ptx)
-        pairs += (fma(low, power_of_two(0, weight.dtype), top, weight.dtype, weight.ptx),)
+        pairs += (add(low, top, weight.dtype, weight.ptx),)
     return weave(pairs, weight.dtype)
 
 
@@ -131,7 +131,6 @@ def int8(weight: Flat, rows: tl.tensor, chunk: tl.tensor, DEPTH: tl.constexpr) -
 def int4(weight: Flat, rows: tl.tensor, chunk: tl.tensor, DEPTH: tl.constexpr) -> tl.tensor:
     """`(q - zero) * scale`, rounded once: the zero point's whole part goes exactly, and its fraction joins the fma."""
     GROUPS: tl.constexpr = (DEPTH + weight.group_size - 1) // weight.group_size
-    one: tl.constexpr = power_of_two(0, weight.dtype)
     unit: tl.constexpr = power_of_two(weight.dtype.fp_mantissa_width, weight.dtype)
     words = load_planes(weight, rows, chunk, DEPTH)[0].reshape(rows.shape[0], GROUPS, DEPTH // 8 // GROUPS)
     group, ahead = chunk * CHUNK // weight.group_size, tl.arange(0, GROUPS)[:, None]
@@ -140,12 +139,20 @@ def int4(weight: Flat, rows: tl.tensor, chunk: tl.tensor, DEPTH: tl.constexpr) -
     table = table.permute(1, 0)[:, :, None]
     scale, zero = (table & 0xFFFF) * twice(1), (table >> 16) * twice(1)
 
-    offset = fma(zero, SIGNS | one, SIGNS | unit, weight.dtype, weight.ptx)  # rounds to -(unit + the whole part)
-    fraction = fma(fma(offset, one, unit, weight.dtype, weight.ptx), one, zero, weight.dtype, weight.ptx)
+    offset = add(zero ^ SIGNS, SIGNS | unit, weight.dtype, weight.ptx)  # rounds to -(unit + the whole part)
+    minus_whole = add(offset, unit, weight.dtype, weight.ptx)
+    fraction = add(zero, minus_whole, weight.dtype, weight.ptx)
     rest = fma(fraction ^ SIGNS, scale, SIGNS, weight.dtype, weight.ptx)
+    # fp16's mantissa holds two nibbles, so one shift serves both. The upper one counts in a unit a sixteenth the size.
+    upper: tl.constexpr = power_of_two(weight.dtype.fp_mantissa_width - 4, weight.dtype)
+    upper_offset = add(minus_whole, SIGNS | upper, weight.dtype, weight.ptx)
     pairs = ()  # type: tl.tuple
     for j in tl.static_range(4):
-        steps = fma(and_or(words >> 4 * j, twice(0xF), unit, weight.ptx), one, offset, weight.dtype, weight.ptx)
+        if weight.dtype.is_fp16() and j % 2 == 1:
+            q, less = and_or(words >> 4 * j - 4, twice(0xF0), upper, weight.ptx), upper_offset
+        else:
+            q, less = and_or(words >> 4 * j, twice(0xF), unit, weight.ptx), offset
+        steps = add(q, less, weight.dtype, weight.ptx)
         pairs += (fma(steps, scale, rest, weight.dtype, weight.ptx),)
     return weave(pairs, weight.dtype)
 

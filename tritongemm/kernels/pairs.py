@@ -40,6 +40,12 @@ def fma(a: tl.tensor, b: tl.tensor, c: tl.tensor, DTYPE: tl.constexpr, PTX: tl.c
 
 
 @triton.jit
+def add(a: tl.tensor, b: tl.tensor, DTYPE: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
+    """Ampere has no other way to add bf16, and the assembler makes a plain addition of it where there is one."""
+    return fma(a, power_of_two(0, DTYPE), b, DTYPE, PTX)
+
+
+@triton.jit
 def and_or(a: tl.tensor, b: tl.tensor, c: tl.tensor, PTX: tl.constexpr) -> tl.tensor:
     """`a & b | c`. Left to itself, the assembler spends an instruction on each constant."""
     b, c = tl.zeros_like(a) | b, tl.zeros_like(a) | c

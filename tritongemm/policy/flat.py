@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tritongemm.policy import limits
 from tritongemm.policy.config import Config, ConfigError
 from tritongemm.policy.problem import Problem, cdiv
-from tritongemm.policy.target import Target
+from tritongemm.policy.target import KIB, Target
 
 BITS = {"plain": 16, "lossless": 12, "fp8": 8, "int8": 8, "int4": 4}
 GROUP_SIZES = (32, 64, 128)
@@ -17,6 +17,8 @@ OUTLIER_WORDS = 3  # the row, the column and the bits
 
 # Above this many rows it pays to unpack the weight once and run the dense kernel. An estimate from an H100's rates.
 MOST_FLAT_ROWS = 512
+_LEAST_PART = 512  # of K: two steps
+_PROGRAM_COST = 192  # filling the pipeline and storing the sums, as so much more of K. An estimate too
 _WEIGHTS_PER_OUTLIER = 2048  # trained weights have fewer outliers than this leaves room for
 
 
@@ -89,23 +91,45 @@ def check_flat(config: Config, problem: Problem, target: Target) -> None:
         raise ConfigError(f"cannot run {config}: {'; '.join(reasons)}")
 
 
+def sums_steps_apart(config: Config, layout: Layout) -> bool:
+    """Whether to wait for each step's product and then add it.
+
+    Triton 3.6 fences every instruction of a product that it leaves running, where the operand is in registers. That
+    is a seventh of a narrow tile's instructions. A wide tile has no registers to spare for second sums.
+    """
+    return layout.format != "plain" and config.block_m <= 32
+
+
 def choose_flat(problem: Problem, layout: Layout, target: Target) -> Config | None:
     """A config for the flat mainloop, or None where the weight is better unpacked."""
-    if problem.batch_count * problem.m > MOST_FLAT_ROWS and not problem.batch_invariant:
+    if problem.batch_invariant:  # whatever M is, one chain of instructions runs along K
+        return _pipelined(Config(64 if problem.m <= 64 else 128, BAND, CHUNK, flat_b=True), layout, target, 2)
+    if problem.batch_count * problem.m > MOST_FLAT_ROWS:
         return None
     block_m = min(max(16, 1 << (problem.m - 1).bit_length()), 128)
-    tall = block_m > 64 and not problem.batch_invariant
-    block_n = 2 * BAND if tall else BAND
-    block_k = 64 if block_m > 64 else 128 if block_m > 32 or layout.format == "plain" else 256
-    tiles = problem.batch_count * cdiv(problem.m, block_m) * cdiv(problem.n, block_n)
+    # Every tile reads the input from the L2. Two bands share it where it would be twice the bytes of one.
+    block_n = 2 * BAND if block_m > 64 or problem.m >= 8 * layout.bits else BAND
+    tiles = max(problem.batch_count * cdiv(problem.m, block_m) * cdiv(problem.n, block_n), 1)
+    resident = 4 if block_m <= 32 and block_n == BAND else 2  # the programs that an SM has registers for
 
-    # Memory is kept busy by programs that share an SM, so K is split until there are about two for each.
-    parts = 1
-    if problem.may_split_k and not problem.batch_invariant:
-        parts = max(min(2 * target.sms // max(tiles, 1), problem.k // 512, 8), 1)
-    stage_bytes = (2 * block_m + block_n * layout.bits // 8) * block_k
-    sharing = min(max(cdiv(tiles * parts, target.sms), 2), 4)
-    stages = min(max(target.shared_bytes // sharing // stage_bytes, 3), 4)
-    if stages * stage_bytes > target.shared_bytes or target.is_amd:
-        stages = 2
-    return Config(block_m, block_n, block_k, 4, stages, split_k=parts, flat_b=True)
+    def busiest_sm(parts: int) -> float:
+        """Its share of K. A lone program leaves an SM half idle, and each has a cost of its own."""
+        return max(cdiv(tiles * parts, target.sms), 1.5) * (problem.k / parts + _PROGRAM_COST + block_m * (parts > 1))
+
+    most_parts = min(resident * target.sms // tiles, problem.k // _LEAST_PART, 8) if problem.may_split_k else 1
+    parts = min(range(1, max(most_parts, 1) + 1), key=busiest_sm)
+    sharing = min(max(cdiv(tiles * parts, target.sms), 2), resident)
+    deepest = 256 if resident == 4 and layout.format != "plain" else 128 if block_m <= 64 else 64
+    return _pipelined(Config(block_m, block_n, deepest, split_k=parts, flat_b=True), layout, target, sharing)
+
+
+def _pipelined(config: Config, layout: Layout, target: Target, sharing: int) -> Config:
+    """The deepest steps, up to `config`'s, and then the most stages, with which `sharing` programs fit on an SM."""
+    room = (target.shared_bytes + KIB) // sharing - KIB  # the hardware keeps a KiB for each
+    for block_k in (depth for depth in (256, 128, 64) if depth <= config.block_k):
+        for stages in (2,) if target.is_amd else (4, 3):
+            held = stages - (layout.format != "plain")  # a stage that is being decoded is in registers
+            weight_bits = layout.bits + (32 / layout.group_size if layout.group_size else 0)
+            if (stages * 2 * config.block_m + held * config.block_n * weight_bits / 8) * block_k <= room:
+                return replace(config, block_k=block_k, num_stages=stages)
+    return replace(config, block_k=CHUNK, num_stages=2)

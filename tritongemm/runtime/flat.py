@@ -8,7 +8,7 @@ import triton.language as tl
 from tritongemm.kernels.flat import flat_gemm, unpack
 from tritongemm.kernels.formats import DECODERS, Flat
 from tritongemm.policy.config import Config
-from tritongemm.policy.flat import CHUNK, Layout
+from tritongemm.policy.flat import CHUNK, Layout, sums_steps_apart
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.runtime.arguments import epilogue, strided
@@ -39,9 +39,10 @@ class FlatLowering(Lowering):
             self._work(problem.a),
             self._tiling(),
             cdiv(4 * (layout.words - layout.table_at), LINE),
+            Constant("fma" if sums_steps_apart(config, layout) else "native"),
             Constant(dependent),
         )
-        name = f"tg_flat_{layout.format}_{config.block_m}x{config.block_n}x{config.block_k}_{layout.dtype}"
+        name = f"tg_flat_{config.block_m}x{config.block_n}x{config.block_k}_{layout.dtype}_{layout.format}"
         programs = self.units.count
         return KernelCall(
             flat_gemm, name, arguments, programs, config.num_warps, config.num_stages, dependent=dependent
