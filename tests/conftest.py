@@ -40,6 +40,12 @@ def device() -> torch.device:
     return torch.device("cpu")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_users_tables(tmp_path_factory: pytest.TempPathFactory) -> None:
+    os.environ["TRITONGEMM_CACHE_DIR"] = str(tmp_path_factory.mktemp("tables"))
+    os.environ.pop("TRITONGEMM_RECORD", None)
+
+
 @pytest.fixture(autouse=True)
 def seeded() -> None:
     torch.manual_seed(0)

@@ -3,10 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 
-from tritongemm.policy.problem import ITEMSIZE, Problem
+from tritongemm.policy.flat import BITS
+from tritongemm.policy.problem import ACTIVATIONS, GATED_ACTIVATIONS, ITEMSIZE, LARGEST_SIZE, Problem
 
 DTYPES = (*ITEMSIZE, "tf32")
 LAYOUTS = ("nn", "nt", "tn", "tt")
+FLAT_VARIANTS = {"flat" if name == "plain" else name: name for name in BITS}  # and the format of each
+VARIANTS = (*ACTIVATIONS, "residual", *FLAT_VARIANTS)
+_FLAT_REGIMES = ("flat", "flat-lossless", "flat-8bit", "flat-int4", "flat-prefill")
 
 
 def parse_shape(text: str) -> tuple[int, int, int]:
@@ -34,7 +38,25 @@ class Case:
         for name in ("m", "n", "k", "batch"):
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
-        _ = self.problem  # refuses sizes that no kernel can index
+        if max(self.m, self.n, self.k, self.batch) > LARGEST_SIZE:
+            raise ValueError(f"{self} is too large: M, N, K and the batch may each be at most {LARGEST_SIZE}")
+        if self.kind:
+            self._check_layer()
+
+    def _check_layer(self) -> None:
+        if self.kind not in VARIANTS:
+            raise ValueError(f"unknown variant {self.kind!r}: leave it empty or choose from {', '.join(VARIANTS)}")
+        if self.kind in FLAT_VARIANTS and (self.batch > 1 or self.dtype not in ("fp16", "bf16")):
+            raise ValueError("a flat weight is fp16 or bf16, and has no batch")
+        if self.batch > 1:
+            raise ValueError(f"{self.kind} is a linear layer, which has no batch: multiply m by it instead")
+        if self.kind in GATED_ACTIVATIONS and self.n % 2:
+            raise ValueError(f"{self.kind} needs an even n, not {self.n}")
+
+    @property
+    def kind(self) -> str:
+        """The variant, which the flat regimes may leave out."""
+        return self.variant or ("flat" if self.regime in _FLAT_REGIMES else "")
 
     @property
     def problem(self) -> Problem:

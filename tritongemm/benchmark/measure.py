@@ -41,15 +41,19 @@ def measure(case: Case, settings: Settings) -> Result:
         if not settings.timed:
             return _checked(product, torch.device("cpu"))
         device = torch.device("cuda")
-        needed, memory = case.problem.bytes, torch.cuda.get_device_properties(device).total_memory
-        reason = f"out of memory: one call takes {needed / _GIB:.1f} GiB, and the GPU has {memory / _GIB:.1f}"
-        if needed > memory:
+        memory = torch.cuda.get_device_properties(device).total_memory
+        reason = out_of_memory(case, memory)
+        if case.problem.bytes > memory:
             return Result(case, "skipped", reason)
         try:
             result = _checked(product, device)
             return replace(result, times=_times(product, device, settings))
         except torch.OutOfMemoryError:
             return Result(case, "skipped", f"{reason}; the benchmark needs room for several")
+
+
+def out_of_memory(case: Case, memory: int) -> str:
+    return f"out of memory: one call takes {case.problem.bytes / _GIB:.1f} GiB, and the GPU has {memory / _GIB:.1f}"
 
 
 def _checked(product: Product, device: torch.device) -> Result:

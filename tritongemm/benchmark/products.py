@@ -12,8 +12,8 @@ from torch import Tensor
 
 import tritongemm as tg
 from tritongemm.benchmark.case import Case
-from tritongemm.benchmark.targets import FLAT_REGIMES
 from tritongemm.flat.encodings import LOSSY
+from tritongemm.policy.config import Config
 from tritongemm.runtime.device import DTYPES
 
 Inputs = tuple[Any, ...]  # tensors and flat weights
@@ -55,6 +55,7 @@ class Product:
     """`a @ b`, and the base of the other kinds."""
 
     case: Case
+    config: Config | None = None  # for our call, in place of the policy's choice
     times_torch: ClassVar[float] = 1.1  # how much larger than torch's our error may be
 
     def inputs(self, device: torch.device) -> Inputs:
@@ -72,7 +73,7 @@ class Product:
         return a.normal_(), b.normal_(std=problem.k**-0.5)
 
     def ours(self, *inputs: Tensor) -> Tensor:
-        return tg.matmul(*inputs)
+        return tg.gemm(*inputs, config=self.config)
 
     def eager(self, *inputs: Tensor) -> Tensor:
         a, b = inputs
@@ -107,13 +108,6 @@ class Product:
 class Linear(Product):
     """A linear layer with a bias. `b` is the transpose of its weight."""
 
-    def __init__(self, case: Case) -> None:
-        if case.batch > 1:
-            raise ValueError(f"{case.variant} is a linear layer, which has no batch: multiply m by it instead")
-        if case.variant in GATED and case.n % 2:
-            raise ValueError(f"{case.variant} needs an even n, not {case.n}")
-        super().__init__(case)
-
     def inputs(self, device: torch.device) -> Inputs:
         a, b = super().inputs(device)
         return a, b, a.new_empty(self.case.n).normal_()
@@ -126,7 +120,7 @@ class Linear(Product):
 class Activated(Linear):
     def ours(self, *inputs: Tensor) -> Tensor:
         a, b, bias = inputs
-        return tg.linear(a, b.T, bias, activation=self.case.variant)
+        return tg.linear(a, b.T, bias, activation=self.case.variant, config=self.config)
 
     def eager(self, *inputs: Tensor) -> Tensor:
         a, b, bias = inputs
@@ -152,7 +146,7 @@ class WithResidual(Linear):
 
     def ours(self, *inputs: Tensor) -> Tensor:
         a, b, bias, residual = inputs
-        return tg.linear(a, b.T, bias, residual=residual)
+        return tg.linear(a, b.T, bias, residual=residual, config=self.config)
 
     def eager(self, *inputs: Tensor) -> Tensor:
         a, b, bias, residual = inputs
@@ -165,18 +159,13 @@ class WithResidual(Linear):
 class Flat(Product):
     """`linear` on a flat weight, against torch's on the 16-bit weight that it stands for."""
 
-    def __init__(self, case: Case) -> None:
-        if case.batch > 1 or case.dtype not in ("fp16", "bf16"):
-            raise ValueError("a flat weight is fp16 or bf16, and has no batch")
-        super().__init__(case)
-
     def inputs(self, device: torch.device) -> Inputs:
         a, b = super().inputs(device)
         flat = tg.preshuffle(b.T, None if self.case.variant in ("", "flat") else self.case.variant)
         return a, b.copy_(flat.unshuffle().T), flat
 
     def ours(self, *inputs: Any) -> Tensor:
-        return tg.linear(inputs[0], inputs[2])
+        return tg.linear(inputs[0], inputs[2], config=self.config)
 
     def eager(self, *inputs: Tensor) -> Tensor:
         return F.linear(inputs[0], inputs[1].T)
@@ -201,8 +190,5 @@ KINDS: dict[str, type[Product]] = {
 }
 
 
-def product_of(case: Case) -> Product:
-    if case.variant not in KINDS:
-        known = ", ".join(filter(None, KINDS))
-        raise ValueError(f"unknown variant {case.variant!r}: leave it empty or choose from {known}")
-    return KINDS[case.variant or ("flat" if case.regime in FLAT_REGIMES else "")](case)
+def product_of(case: Case, config: Config | None = None) -> Product:
+    return KINDS[case.kind](case, config)

@@ -3,13 +3,13 @@
 import csv
 import platform
 from dataclasses import asdict
-from statistics import geometric_mean
 from typing import Any, TextIO
 
 import pandas as pd
 import torch
 import triton
 
+from tritongemm.benchmark.means import by_regime
 from tritongemm.benchmark.measure import Result, Settings
 
 Row = dict[str, Any]
@@ -76,19 +76,4 @@ def _cell(value: object) -> object:
 
 
 def regime_means(rows: list[Row]) -> pd.DataFrame:
-    """A row for each regime, over its cases that were timed and right, and then one for them all."""
-    cases = pd.DataFrame(rows, columns=list(COLUMNS)).query("status == 'ok'").dropna(subset="ratio")
-    groups = list(cases.groupby("regime", sort=False))
-    if len(groups) > 1:
-        groups.append(("(all)", cases))
-    return pd.DataFrame([_means(group) for _, group in groups], index=[regime for regime, _ in groups])
-
-
-def _means(cases: pd.DataFrame) -> Row:
-    means = {
-        name: geometric_mean(cases[name].dropna())
-        for name in ("ratio", "roofline_share", "rival_ratio", "sustained_ratio")
-        if cases[name].notna().any()
-    }
-    noise = (cases["control_ratio"] - 1).abs().max()
-    return means | {"cases": len(cases), "slowest": cases["ratio"].min(), "noise": noise}
+    return by_regime(pd.DataFrame(rows, columns=list(COLUMNS)))

@@ -20,7 +20,6 @@ OVER_TORCH = {
     "flat-int4": 3.0,
     "flat-prefill": 0.92,
 }
-FLAT_REGIMES = tuple(regime for regime in OVER_TORCH if regime.startswith("flat"))
 OVER_TORCH_BATCH_INVARIANT = {"large": 0.90, "mid": 0.90, "decode": 0.90}
 OVER_RIVALS = {"odd": 1.25, "fused": 1.3}  # against the better of cuBLASLt and Inductor
 SLOWEST_CASE = 0.95

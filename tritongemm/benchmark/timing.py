@@ -63,18 +63,18 @@ def capture(call: Callable[..., object], input_sets: Sequence[Inputs]) -> Graph:
     return _record(call, [*input_sets] * turns) if turns > 1 else one_turn
 
 
-def race(timers: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+def race(timers: Mapping[str, Callable[[], float]], rounds: int = _ROUNDS) -> dict[str, float]:
     """The median for each contender. A timer runs its contender and returns the microseconds that a call took."""
     slowest = max(timer() for timer in timers.values())
     rest = _SHORT_REST_S if slowest < _SHORT_KERNEL_US else _LONG_REST_S
     times: dict[str, list[float]] = {name: [] for name in timers}
     order = list(timers)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name in order:
             time.sleep(rest)
             times[name].append(timers[name]())
         order.reverse()
-    return {name: statistics.median(rounds) for name, rounds in times.items()}
+    return {name: statistics.median(readings) for name, readings in times.items()}
 
 
 @functools.cache

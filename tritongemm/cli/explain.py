@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tritongemm.benchmark.case import DTYPES, LAYOUTS, Case, parse_shape
+from tritongemm.policy.problem import Fusion
 from tritongemm.policy.target import TARGETS, target_named
 
 
@@ -18,6 +19,10 @@ def explain(
 ) -> None:
     """Show the kernel and config that a product gets, and why. Needs no GPU."""
     from tritongemm.policy import explanation
+    from tritongemm.policy.entry import Task
+    from tritongemm.policy.table import tables_by_gpu
 
     case = Case(*parse_shape(shape), dtype.lower(), layout.lower())
-    print(explanation.explain(case.problem, target_named(arch)))
+    task, target = Task(case.problem, Fusion()), target_named(arch)
+    entries = (tables.find(task, target) for tables in tables_by_gpu(target.arch).values())
+    print(explanation.explain(task.problem, target, next(filter(None, entries), None)))

@@ -49,8 +49,8 @@ _measured_only = True
 def enable(force: bool = False) -> None:
     """Run torch's own matmul family on our kernels, forward and backward, in the whole process.
 
-    Calls nest: each is undone by one `disable()`. On a GPU that has not been measured the products stay with torch,
-    unless `force` is given.
+    Calls nest: each is undone by one `disable()`. On a GPU that has not been measured it takes only the products that
+    `tritongemm tune` has found faster than torch, unless `force` is given.
     """
     _begin(_Request(force))
 

@@ -12,10 +12,11 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
-from tritongemm.ops import geometry, outputs
+from tritongemm.ops import geometry, outputs, tuned
 from tritongemm.ops.call import Activation, Call, Result, check_types, is_fusable, result_of, why_torchs
 from tritongemm.policy import limits
 from tritongemm.policy.config import Config
+from tritongemm.policy.entry import Task
 from tritongemm.policy.problem import Fusion, Problem
 from tritongemm.policy.target import Target
 from tritongemm.policy.translation import config_for
@@ -45,14 +46,16 @@ class Stats(TypedDict):
     taken: int
     left: dict[str, int]
     plans: int
+    table_hits: int
     compiles: int
 
 
 def stats() -> Stats:
-    """Calls that our kernels took, calls left to torch by reason, and compiles, all so far; and the plans cached."""
+    """So far: calls taken, calls left to torch by reason, plans made from a table, and compiles. And plans cached."""
     compiler = sys.modules.get("tritongemm.runtime.compiler")  # it needs Triton, and has done nothing if not yet loaded
     plans = sum(not isinstance(launch, str) for launch in list(_plans.values()))
-    return Stats(taken=_taken, left=dict(_left), plans=plans, compiles=compiler.compile_count() if compiler else 0)
+    compiles = compiler.compile_count() if compiler else 0
+    return Stats(taken=_taken, left=dict(_left), plans=plans, table_hits=tuned.hits(), compiles=compiles)
 
 
 def count_left(reason: str) -> None:
@@ -153,8 +156,6 @@ def _prepare(call: Call, keeps_sums: bool, measured_only: bool) -> Launch | str:
         return INVALID
     if not is_fusable(call):
         return UNFUSABLE
-    if measured_only and not _is_measured(call.a.device):
-        return "unmeasured GPU"
     resizes = call.out is not None and call.out.shape != result.shape
     if resizes:
         call = call._replace(out=None)
@@ -165,12 +166,25 @@ def _prepare(call: Call, keeps_sums: bool, measured_only: bool) -> Launch | str:
     except ValueError as error:
         return str(error)
 
-    launch = dense_plan(call, problem, replace(fusion, keeps_sums=keeps_sums), result)
+    fusion = replace(fusion, keeps_sums=keeps_sums)
+    task = task_of(call, problem, fusion)
+    tuned.note(task)
+    entry = tuned.entry_for(task, call.a.device) if call.config is None else None
+    if measured_only and not _is_measured(call.a.device) and not (entry and entry.beats_torch):
+        return "unmeasured GPU"
+    launch = tuned.planned(
+        lambda config: dense_plan(call._replace(config=config or call.config), problem, fusion, result), entry
+    )
     if keeps_sums:
         return keeping_sums(launch, result)
     if resizes:
         return lambda a, b, out, *rest: outputs.deliver(launch(a, b, None, *rest), out)
     return launch if call.out is None else _guarding_out(launch, call)
+
+
+def task_of(call: Call, problem: Problem, fusion: Fusion) -> Task:
+    """The call as it runs, with an addend of one row as a bias."""
+    return Task(problem, (geometry.addend_as_bias(fusion) if call.beta == 1 else None) or fusion)
 
 
 def dense_plan(call: Call, problem: Problem, fusion: Fusion, result: Result) -> Launch:
@@ -179,9 +193,9 @@ def dense_plan(call: Call, problem: Problem, fusion: Fusion, result: Result) -> 
     from tritongemm.runtime.plan import make_plan  # needs Triton
 
     config = given_config(call.config, problem, target)
-    biased = geometry.addend_as_bias(fusion) if call.beta == 1 else None
-    plan = make_plan(problem, biased or fusion, config, target, result.shape, call.a.device)
-    if biased:
+    as_run = task_of(call, problem, fusion).fusion
+    plan = make_plan(problem, as_run, config, target, result.shape, call.a.device)
+    if as_run is not fusion:
         return lambda a, b, out, addend, _, alpha, beta, sums=None: plan(a, b, out, None, addend, alpha, beta, sums)
     return plan
 
@@ -230,8 +244,8 @@ def _is_measured(device: torch.device) -> bool:
     if target is INTERPRETER or (target is not None and target.is_hopper):
         return True
     warnings.warn(
-        f"tritongemm has not been measured on the GPU of {device}, so enable() leaves its products to torch. "
-        "enable(force=True) takes them all.",
+        f"tritongemm has not been measured on the GPU of {device}, so enable() takes only the products that "
+        "`tritongemm tune` has found faster than torch. enable(force=True) takes them all.",
         stacklevel=2,
     )
     return False

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from tritongemm.flat import FlatB
-from tritongemm.ops import plans
+from tritongemm.ops import plans, tuned
 from tritongemm.ops.call import Activation, Call, check_types, result_of
 from tritongemm.ops.dispatch import product
 from tritongemm.ops.flat.linear import flat_linear
 from tritongemm.policy import explanation
 from tritongemm.policy.config import Config
+from tritongemm.policy.entry import Task
 from tritongemm.policy.target import target_named
 from tritongemm.runtime.device import DTYPE_NAMES, target_of
 
@@ -111,5 +112,7 @@ def explain(a: Tensor, b: Tensor) -> explanation.Explanation:
     result = result_of(call)
     if a.dtype not in DTYPE_NAMES or a.layout != torch.strided or b.layout != torch.strided:
         raise ValueError("only dense fp16, bf16 and fp32 products run our kernels; torch runs this one")
-    problem, _ = plans.describe(call, result)
-    return explanation.explain(problem, target_of(a.device) or target_named("sm90"))
+    task = Task(*plans.describe(call, result))
+    return explanation.explain(
+        task.problem, target_of(a.device) or target_named("sm90"), tuned.entry_for(task, a.device)
+    )

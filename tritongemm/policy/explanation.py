@@ -6,6 +6,7 @@ from tritongemm.policy.candidates import Candidate
 from tritongemm.policy.choice import choose, ranking
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import copies_of, workspace_bytes
+from tritongemm.policy.entry import Entry
 from tritongemm.policy.problem import Fusion, Problem
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import units_of
@@ -26,7 +27,8 @@ class Explanation:
     problem: Problem
     target: Target
     config: Config
-    ranked: tuple[Candidate, ...]  # fastest first; empty where a rule chose
+    ranked: tuple[Candidate, ...]  # fastest first; empty where a rule or a table chose
+    entry: Entry | None = None
 
     def __str__(self) -> str:
         rows = {
@@ -41,6 +43,11 @@ class Explanation:
         return "\n".join(f"{name:<10}{text}" for name, text in rows.items())
 
     def _why(self) -> str:
+        if entry := self.entry:
+            return (
+                f"a tuning table has it for M from {entry.m_from} to {entry.m_to}: at M = {entry.m} it took "
+                f"{entry.us:.1f} us, and torch {entry.torch_us:.1f} ({entry.measured})"
+            )
         if self.config.schedule == "stacked":
             return "each matrix is smaller than a tile, so a program takes a stack of them"
         if not self.ranked:
@@ -68,5 +75,7 @@ class Explanation:
         return ", ".join(("the output", *extras))
 
 
-def explain(problem: Problem, target: Target) -> Explanation:
+def explain(problem: Problem, target: Target, entry: Entry | None = None) -> Explanation:
+    if entry:
+        return Explanation(problem, target, entry.config, (), entry)
     return Explanation(problem, target, choose(problem, Fusion(), target), tuple(ranking(problem, Fusion(), target)))

@@ -7,12 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tritongemm.flat import FlatB
-from tritongemm.ops import plans
+from tritongemm.ops import plans, tuned
 from tritongemm.ops.call import Call, check_types, is_fusable, result_of, why_torchs
 from tritongemm.ops.plans import UNFUSABLE, Launch
 from tritongemm.policy.config import Config
+from tritongemm.policy.entry import Task
 from tritongemm.policy.flat import CHUNK, Layout, check_flat, choose_flat, runs_flat
-from tritongemm.policy.problem import Matrix, Problem
+from tritongemm.policy.problem import Fusion, Matrix, Problem
 from tritongemm.policy.target import Target
 from tritongemm.runtime.device import DTYPES, target_of
 
@@ -60,17 +61,26 @@ def _prepare(call: Call, layout: Layout, keeps_sums: bool) -> Launch | str:
     assert target is not None
     from tritongemm.runtime.flat import FlatLowering, flat_plan  # needs Triton
 
-    problem, fusion = plans.describe(call, result)
+    task = task_of(*plans.describe(call, result), layout, keeps_sums)
+    problem, fusion, _ = task
+
+    def plan_for(tuned_config: Config | None) -> Launch:
+        config = _config(tuned_config or call.config, problem, layout, target)
+        if config is not None and runs_flat(config):
+            return flat_plan(FlatLowering(problem, fusion, config, target, layout), result.shape, device)
+        dense = plans.dense_plan(call._replace(config=config), problem, fusion, result)
+        return _unpacking(dense, _unpack_plan(layout, target, device))
+
+    tuned.note(task)
+    launch = tuned.planned(plan_for, tuned.entry_for(task, device) if call.config is None else None)
+    return plans.keeping_sums(launch, result) if keeps_sums else launch
+
+
+def task_of(problem: Problem, fusion: Fusion, layout: Layout, keeps_sums: bool = False) -> Task:
+    """The product with B as the weight would lie once unpacked."""
     unpacked = Matrix.dense(layout.dtype, (), layout.n, layout.k, layout.chunks * CHUNK).transposed
     problem = replace(problem, b=replace(unpacked, batch_strides=problem.b.batch_strides))
-    fusion = replace(fusion, keeps_sums=keeps_sums)
-    config = _config(call.config, problem, layout, target)
-    if config is not None and runs_flat(config):
-        launch = flat_plan(FlatLowering(problem, fusion, config, target, layout), result.shape, device)
-    else:
-        dense = plans.dense_plan(call._replace(config=config), problem, fusion, result)
-        launch = _unpacking(dense, _unpack_plan(layout, target, device))
-    return plans.keeping_sums(launch, result) if keeps_sums else launch
+    return Task(problem, replace(fusion, keeps_sums=keeps_sums), layout)
 
 
 def _config(given: Config | str | None, problem: Problem, layout: Layout, target: Target) -> Config | None:
