@@ -96,7 +96,7 @@ def hopper_gemm(job: Job, NAME: gl.constexpr) -> None:
     if job.tiling.teams == 1:
         gl.warp_specialize([(consume, (job, ring, None, buffers, 0)), (produce, (job, ring, NAME))], [4], [40])
     else:
-        turns = allocate_barriers(2, 1)
+        turns = allocate_barriers(2, 1) if bands == 1 else ring.full  # a pair takes no turns
         gl.warp_specialize(
             [
                 (consume, (job, ring, turns, buffers, 0)),

@@ -91,7 +91,7 @@ def from_shared(
 ) -> gl.tuple:
     """Both operands stay in shared memory. Each step starts before the one before it has ended."""
     sums = in_flight(zero_sums(sources, tiling))
-    held = stage
+    held = gl.to_tensor(0)  # not `stage`: Triton carries a name round a loop only if the first pass changes it
     for step in range(steps):
         mbarrier.wait(ring.full.index(stage), phase)
         started = start(tall_block(sources, ring, stage, tiling, BAND), sources, ring, stage, sums)

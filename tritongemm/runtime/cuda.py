@@ -84,29 +84,24 @@ class CudaLauncher:
         self._kept: list[Any] = []  # memory that the driver is given pointers into
         self._maps: list[tuple[c_void_p, c_void_p]] = []  # each tensor map, and the slot of its address
         self._launches = [self._lay_out(call, compiled(call, target)) for call in calls]
-        self._launch, self._readdress = (
-            _driver().cuLaunchKernelEx,
-            _driver().cuTensorMapReplaceAddress if self._maps else None,
-        )
+        self._launch, self._readdress = _driver().cuLaunchKernelEx, _driver().cuTensorMapReplaceAddress
 
     def launch(self, stream: int, *values: float) -> None:
         """`values` has one number or address for each `Slot`."""
         with self._lock:
             _SLOTS.pack_into(self._slots, 0, *values)
-            status = self._run(stream)
-            if status:
-                _bind_context(self._device)
-                _check(self._run(stream))
+            for tensor_map, address in self._maps:
+                if self._readdress(tensor_map, address):
+                    self._again(self._readdress, tensor_map, address)
+            for config, reference, function, parameters in self._launches:
+                config.stream = stream
+                if self._launch(reference, function, parameters, None):
+                    self._again(self._launch, reference, function, parameters, None)
 
-    def _run(self, stream: int) -> int:
-        for tensor_map, address in self._maps:
-            if status := self._readdress(tensor_map, address):
-                return status
-        for config, reference, function, parameters in self._launches:
-            config.stream = stream
-            if status := self._launch(reference, function, parameters, None):
-                return status
-        return 0
+    def _again(self, failed: Any, *arguments: Any) -> None:
+        """A call that failed did nothing, and may only have lacked a context."""
+        _bind_context(self._device)
+        _check(failed(*arguments))
 
     def _lay_out(self, call: KernelCall, kernel: Any) -> tuple[Any, ...]:
         attributes = []
