@@ -7,6 +7,7 @@ from tritongemm import policy
 from tritongemm.policy import Config, ConfigError
 
 if TYPE_CHECKING:
+    from tritongemm import report as report
     from tritongemm.ops import (
         FlatB,
         FlatLinear,
@@ -59,6 +60,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import torch at the first use of a product, so that the policy and the command line start without it."""
+    if name == "report":  # not in `__all__`, where a star import would load pandas and matplotlib
+        return importlib.import_module("tritongemm.report")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     ops = importlib.import_module("tritongemm.ops")
@@ -67,4 +70,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "report"})

@@ -18,10 +18,12 @@ TARGETS = {"llama": ["q_proj", "down_proj"], "gpt2": ["c_proj"]}
 
 def tiny(kind):
     if kind == "llama":
-        sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
+        sizes = {"hidden_size": 64, "intermediate_size": 192, "num_hidden_layers": 1, "num_attention_heads": 2}
         config = transformers.LlamaConfig(vocab_size=64, **sizes)
     else:
-        config = transformers.GPT2Config(vocab_size=64, n_embd=64, n_layer=1, n_head=2, bos_token_id=1, eos_token_id=2)
+        config = transformers.GPT2Config(
+            vocab_size=64, n_embd=64, n_inner=192, n_layer=1, n_head=2, bos_token_id=1, eos_token_id=2
+        )
     return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
@@ -73,6 +75,15 @@ def test_lora_trains_and_merges_only_after_unconvert(device, kind, convert_first
     assert error(logits(tg.unconvert(model).merge_and_unload()), expected) < 0.02
 
 
+@pytest.mark.parametrize("convert_first", [False, True])
+def test_a_layer_that_peft_trains_whole_is_not_flat(convert_first):
+    peft = pytest.importorskip("peft")
+    base, config = tiny("llama"), peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["lm_head"])
+    model = tg.convert(peft.get_peft_model(tg.convert(base) if convert_first else base, config))
+    model(TOKENS, labels=TOKENS).loss.backward()
+    assert base.lm_head.modules_to_save["default"].weight.grad.any()
+
+
 @pytest.mark.parametrize("kind", TARGETS)
 @pytest.mark.parametrize("format", [None, "lossless", "int4"])
 def test_load_opens_plain_and_converted_folders(device, tmp_path, kind, format):
@@ -96,7 +107,7 @@ def test_load_opens_plain_and_converted_folders(device, tmp_path, kind, format):
 def test_an_fp32_folder_needs_a_dtype(tmp_path):
     model = tiny("gpt2").float()
     model.save_pretrained(tmp_path)
-    with pytest.raises(TypeError, match="dtype torch.float32"):
+    with pytest.raises(TypeError, match=r"dtype torch\.float32"):
         tg.load(tmp_path, device="cpu")
     assert_same_state(tg.load(tmp_path, "int8", "cpu", dtype=torch.float16), tg.convert(model.half(), "int8"))
 

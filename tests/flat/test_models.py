@@ -1,4 +1,4 @@
-"""`convert`, the layers that it makes, and their state. All sizes are multiples of 64, so that few kernels serve."""
+"""`convert`, the layers that it makes, and their state. The sizes are chosen so that few kernels serve."""
 
 import copy
 import io
@@ -13,7 +13,7 @@ import tritongemm as tg
 
 
 def mlp(device="cpu"):
-    return nn.Sequential(nn.Linear(64, 128), nn.GELU(), nn.Linear(128, 64)).to(device, torch.bfloat16)
+    return nn.Sequential(nn.Linear(64, 192), nn.GELU(), nn.Linear(192, 64)).to(device, torch.bfloat16)
 
 
 def flat_names(model):
@@ -31,7 +31,7 @@ def test_convert_and_unconvert_keep_the_layers_their_hooks_and_every_bit(device)
     layer.register_forward_hook(lambda *_: seen.append(True))
     assert tg.convert(model, "lossless") is model
     assert (flat_names(model), model[0], layer.flat.format) == (["0", "2"], layer, "lossless")
-    assert sum(each.nbytes for each in (*model.parameters(), *model.buffers())) < 0.82 * 2 * 2 * 64 * 128
+    assert sum(each.nbytes for each in (*model.parameters(), *model.buffers())) < 0.82 * 2 * 2 * 64 * 192
     with on_our_kernels(calls=2):
         assert_close(model(x), expected)
     assert seen == [True]
@@ -67,7 +67,7 @@ def test_it_reports_what_it_left(caplog):
 
 
 def test_modules_that_read_their_childs_weight_keep_working(device):
-    layer = nn.TransformerEncoderLayer(64, 2, 128, batch_first=True).to(device, torch.bfloat16).eval()
+    layer = nn.TransformerEncoderLayer(64, 2, 192, batch_first=True).to(device, torch.bfloat16).eval()
     x = randn(2, 5, 64, device=device)
     with torch.no_grad():
         expected = layer(x)
@@ -88,15 +88,15 @@ def test_the_weight_reads_as_a_tensor(device):
 
 WRITES = {
     "in place": lambda layer: layer.weight.mul_(2),
-    "data": lambda layer: layer.weight.data.copy_(torch.zeros(128, 64)),
+    "data": lambda layer: layer.weight.data.copy_(torch.zeros(192, 64)),
     "index": lambda layer: layer.weight.__setitem__(0, 1),
     "view of a view": lambda layer: layer.weight.detach().t()[0].zero_(),
     "chunk": lambda layer: layer.weight.chunk(2)[1].zero_(),
-    "out": lambda layer: torch.neg(randn(128, 64), out=layer.weight),
+    "out": lambda layer: torch.neg(randn(192, 64), out=layer.weight),
     "foreach": lambda layer: torch._foreach_zero_([layer.weight]),
     "init": lambda layer: layer.reset_parameters(),
-    "set data": lambda layer: setattr(layer.weight, "data", randn(128, 64)),
-    "assign": lambda layer: setattr(layer, "weight", nn.Parameter(randn(128, 64))),
+    "set data": lambda layer: setattr(layer.weight, "data", randn(192, 64)),
+    "assign": lambda layer: setattr(layer, "weight", nn.Parameter(randn(192, 64))),
     "train": lambda layer: layer.weight.requires_grad_(),
     "set requires_grad": lambda layer: setattr(layer.weight, "requires_grad", True),
     "cast": lambda layer: layer.float(),
@@ -175,7 +175,7 @@ def test_bad_requests_change_nothing():
     ):
         with pytest.raises(ValueError, match=message):
             tg.convert(model, **options)
-    with pytest.raises(TypeError, match="dtype torch.float32"):
+    with pytest.raises(TypeError, match=r"dtype torch\.float32"):
         tg.convert(model.float())
     assert not flat_names(model)
 

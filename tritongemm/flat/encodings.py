@@ -1,4 +1,7 @@
-"""What each format's codes mean: from rows of a weight to `Rows`, and back."""
+"""What each format's codes mean: from rows of a weight to `Rows`, and back.
+
+Every device gives the same codes. So nothing is divided by a constant, which CUDA would round differently.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -91,7 +94,7 @@ def _lossless_bits(codes: Tensor, shifts: Tensor) -> Tensor:
 def _encode_bytes(weight: Tensor, layout: Layout) -> Rows:
     dtype, largest = _BYTES[layout.format]
     wide = F.pad(weight, (0, 1)).float()  # with a zero, an empty row has a maximum too
-    scales = wide.abs().amax(1, keepdim=True) / largest
+    scales = wide.abs().amax(1, keepdim=True) * (1 / largest)
     scaled = (wide[:, :-1] / _nonzero(scales)).clamp_(-largest, largest)
     codes = (scaled if dtype.is_floating_point else scaled.round_()).to(dtype)
     return _without_outliers(codes.view(torch.uint8).short(), scales.view(torch.int32))
@@ -103,7 +106,7 @@ def _encode_int4(weight: Tensor, layout: Layout) -> Rows:
     groups = padded.float().view(len(weight), layout.groups, layout.group_size)
     low, high = groups.amin(2, keepdim=True).clamp_(max=0), groups.amax(2, keepdim=True).clamp_(min=0)
     limits = torch.finfo(weight.dtype)
-    scales = (high / 15 - low / 15).clamp_(min=limits.smallest_normal * limits.eps).to(weight.dtype)
+    scales = (high * (1 / 15) - low * (1 / 15)).clamp_(min=limits.smallest_normal * limits.eps).to(weight.dtype)
     step = _nonzero(scales.float())
     zeros = (-low / step).round_().clamp_(0, 15)
     finite = (limits.max / step).floor_()

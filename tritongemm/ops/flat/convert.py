@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from tritongemm.flat.encodings import LOSSY
 from tritongemm.flat.weight import FLAT_DTYPES, Device, FlatB, check_finite, check_format, preshuffle
-from tritongemm.ops.flat.layers import FlatLayer, FlatLinear
+from tritongemm.ops.flat.layers import FlatLayer, FlatLinear, give_all_back
 
 Model = TypeVar("Model", bound=nn.Module)
 _MOST_NAMES_SHOWN = 3
@@ -95,9 +95,7 @@ def convert_from(
 
 def unconvert(model: Model) -> Model:
     """Turn each flat layer back into what it was, in place. A lossy format's rounding stays."""
-    for module in model.modules():
-        if isinstance(module, FlatLayer):
-            module.give_back()
+    give_all_back(model)
     return model
 
 

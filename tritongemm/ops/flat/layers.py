@@ -1,5 +1,6 @@
 """Layers that hold a flat weight. `convert` changes a layer's class in place, so its hooks and its identity stay."""
 
+import functools
 from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, Self
@@ -11,6 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from tritongemm.flat import FlatB, preshuffle, record
 from tritongemm.ops.flat.frozen import Frozen, refuse_write
 from tritongemm.ops.flat.linear import flat_linear
+from tritongemm.ops.modes import never_compiled
 from tritongemm.policy.flat import Layout
 
 
@@ -45,6 +47,7 @@ class FlatLayer(nn.Module):
         return FlatB(self.words, self.layout)
 
     @property
+    @never_compiled
     def weight(self) -> Tensor:
         if is_dynamo_compiling():
             torch._dynamo.graph_break()  # a graph would hold an unpacked copy, and lose what is written to it
@@ -66,6 +69,7 @@ class FlatLayer(nn.Module):
     def _hold(self, flat: FlatB) -> None:
         self.register_buffer("words", flat.words, persistent=False)
         self.layout = flat.layout
+        _watch_for_trained_copies()
 
     def _dense(self, device: torch.device | str) -> Tensor:
         weight = self.flat.unshuffle(device)
@@ -130,6 +134,24 @@ class FlatLayer(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._hold(state["_buffers"]["words"])
+
+
+def give_all_back(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, FlatLayer):
+            module.give_back()
+
+
+@functools.cache
+def _watch_for_trained_copies() -> None:
+    """PEFT trains a whole copy of each of its `modules_to_save`. A flat copy would silently stay as it is."""
+
+    def unconvert_if_wrapped(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+        wrapped = name == "original_module" and "modules_to_save" in getattr(type(parent), "adapter_layer_names", ())
+        if wrapped and child is not None:
+            give_all_back(child)
+
+    nn.modules.module.register_module_module_registration_hook(unconvert_if_wrapped)
 
 
 class FlatLinear(FlatLayer, nn.Linear, metaclass=ABCMeta):  # type: ignore[override]

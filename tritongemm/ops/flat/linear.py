@@ -48,7 +48,7 @@ def flat_linear(
     if are_plain(a, words, residual, bias) and a is not None and not (_is_any_autocast_enabled() or _needs_grad(call)):
         try:
             launch = plans.lookup(call, layout, False)
-        except (TypeError, NotImplementedError):  # an option has no hash, or a tensor no storage: `_general` says which
+        except (TypeError, RuntimeError):  # an option has no hash, a tensor has no storage, or the call is invalid
             return _general(call, layout)
         if not isinstance(launch, str):
             return launch(a, words, None, residual, bias, 1, 1)
