@@ -1,6 +1,9 @@
 """The same tests run on a GPU where there is one, and otherwise on the CPU through Triton's interpreter."""
 
 import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +13,7 @@ HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it once, when it is imported
 
+from tritongemm.cli import main  # noqa: E402
 from tritongemm.runtime.device import interpreting  # noqa: E402
 
 ON_GPU = HAS_GPU and not interpreting()
@@ -49,3 +53,17 @@ def no_users_tables(tmp_path_factory: pytest.TempPathFactory) -> None:
 @pytest.fixture(autouse=True)
 def seeded() -> None:
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def command(monkeypatch: pytest.MonkeyPatch, tmp_path: Path, device: torch.device) -> Callable[[str], object]:
+    """Runs a command line in an empty folder, and returns its exit status or the message that it exits with."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(line: str) -> object:
+        monkeypatch.setattr(sys, "argv", ["tritongemm", *line.split()])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        return exited.value.code
+
+    return command

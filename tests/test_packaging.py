@@ -42,7 +42,7 @@ def test_the_wheel_holds_every_module_and_data_file(source, installed):
         Path(place, file.relative_to(source / folder))
         for folder, place in INSTALLED_AS.items()
         for file in (source / folder).rglob("*")
-        if file.suffix in (".py", ".typed", ".json") or file.name == "suite.csv"
+        if file.suffix in (".py", ".typed", ".json", ".jsonl", ".html") or file.name == "suite.csv"
     ]
     assert Path("tritongemm/bench/suite.csv") in needed
     assert [file for file in needed if not (installed / file).is_file()] == []

@@ -11,24 +11,9 @@ from tritongemm.benchmark import targets
 from tritongemm.benchmark.case import Case
 from tritongemm.benchmark.measure import Settings, measure
 from tritongemm.benchmark.products import Product
-from tritongemm.cli import main
 from tritongemm.policy.explanation import explain
 from tritongemm.policy.problem import Problem
 from tritongemm.policy.target import TARGETS
-
-
-@pytest.fixture
-def command(monkeypatch, tmp_path, device):
-    """Runs a command line in an empty folder, and returns its exit status or the message that it exits with."""
-    monkeypatch.chdir(tmp_path)
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["tritongemm", *line.split()])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        return exited.value.code
-
-    return command
 
 
 def rows_in(path):

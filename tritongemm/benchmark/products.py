@@ -60,6 +60,10 @@ class Product:
 
     def inputs(self, device: torch.device) -> Inputs:
         """New random inputs, scaled so that the sums are near 1, where activations bend and fp16 has room."""
+        a, b = self.empty_operands(device)
+        return a.normal_(), b.normal_(std=self.case.k**-0.5)
+
+    def empty_operands(self, device: torch.device) -> tuple[Tensor, Tensor]:
         problem = self.case.problem
         a, b = (
             torch.empty_strided(
@@ -70,7 +74,7 @@ class Product:
             )
             for matrix in (problem.a, problem.b)
         )
-        return a.normal_(), b.normal_(std=problem.k**-0.5)
+        return a, b
 
     def ours(self, *inputs: Tensor) -> Tensor:
         return tg.gemm(*inputs, config=self.config)

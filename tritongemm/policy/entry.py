@@ -90,7 +90,8 @@ class Entry:
             if stored["version"] > VERSION:
                 return None
             known = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
-            entry = cls(**known | {"config": Config(**stored["config"])})
+            known["config"] = Config(**stored["config"])
+            entry = cls(**known)
             hash(entry)  # a list or an object in place of a value
             if entry.m_from <= entry.m <= entry.m_to and min(entry.us, entry.torch_us) > 0:
                 return entry

@@ -102,6 +102,7 @@ def new_file(gpu: str) -> Path:
 
 
 def append(file: Path, entry: Entry) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("a", encoding="utf-8") as opened:
         opened.write(entry.line())
 

@@ -1,0 +1,31 @@
+"""A case as the dispatcher sees it. The dispatcher's own code describes it, so a table's names cannot drift."""
+
+from dataclasses import replace
+
+import torch
+
+from tritongemm.benchmark.case import FLAT_VARIANTS, Case
+from tritongemm.benchmark.products import Product
+from tritongemm.ops import geometry
+from tritongemm.ops.call import Call, result_of
+from tritongemm.ops.flat import plans as flat_plans
+from tritongemm.policy.entry import Task
+from tritongemm.policy.flat import GROUP_SIZES, Layout
+from tritongemm.policy.problem import ACTIVATIONS
+
+
+def task_of(case: Case, biased: bool | None = None) -> Task:
+    """By default it has a bias where the benchmark's product has: with an activation or a residual."""
+    a, b = Product(case).empty_operands(torch.device("meta"))
+    activation = case.kind if case.kind in ACTIVATIONS else None
+    residual = a.new_empty(case.m, case.n) if case.kind == "residual" else None
+    if biased is None:
+        biased = activation is not None or residual is not None
+    bias = a.new_empty(case.n) if biased else None
+    form, b = ("gemm", b) if case.batch > 1 else ("linear", b.T)
+    call = Call(form, a, b, residual, bias, activation=activation)
+    problem, fusion = geometry.describe(call, result_of(call))
+    if format := FLAT_VARIANTS.get(case.kind):
+        group_size = GROUP_SIZES[-1] if format == "int4" else 0
+        return flat_plans.task_of(problem, fusion, Layout(format, case.dtype, case.n, case.k, group_size))
+    return Task(replace(problem, tf32=case.dtype == "tf32"), fusion)
