@@ -164,10 +164,14 @@ def test_every_part_of_the_epilogue_at_once(config, device):
         case(Config(192, 128, 32, 4, 4, "paired", swap=True), "nn"),
     ],
 )
-def test_tf32_rounds_its_operands(config, layout, device, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_tf32_rounds_its_operands(config, layout, device):
     a, b = operands(300, 264, 333, FP32, layout, device)
-    assert 1e-4 < error(tg.gemm(a, b, config=config), a.double() @ b.double()) < 3.1e-4  # truncating gives 8e-4
+    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+    try:
+        result = tg.gemm(a, b, config=config)
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
+    assert 1e-4 < error(result, a.double() @ b.double()) < 3.1e-4  # truncating gives 8e-4
 
 
 @pytest.mark.parametrize(
