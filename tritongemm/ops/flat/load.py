@@ -59,7 +59,7 @@ def load(
                 state[key] = _stand_in(entry) if is_flat else tensor
                 (records if is_flat else entries)[state[key].data_ptr()] = entry
     model = _build(folder, state, dtype)
-    _restore_flat_layers(model, records, device)
+    _restore_flat_layers(model, records, state, device)
 
     def weight_of(layer: nn.Module) -> Tensor:
         weight = layer.get_parameter("weight")
@@ -130,11 +130,13 @@ def _build(folder: Path, state: dict[str, Tensor], dtype: torch.dtype | None) ->
     return model
 
 
-def _restore_flat_layers(model: nn.Module, records: dict[int, Entry], device: Device) -> None:
+def _restore_flat_layers(model: nn.Module, records: dict[int, Entry], state: dict[str, Tensor], device: Device) -> None:
+    """A stand-in that transformers has cast, cut up or joined to another reaches no layer whole, and is refused."""
     layers = [model.get_submodule(name) for name, obstacle in obstacles_in(model).items() if obstacle is None]
     by_address = {layer.get_parameter("weight").data_ptr(): layer for layer in layers}
     for address, entry in records.items():
         with _naming(entry):
-            if address not in by_address:
+            layer = by_address.get(address)
+            if layer is None or layer.get_parameter("weight").shape != state[entry.key].shape:
                 raise ValueError("no linear layer of the model takes this flat weight in its shape and dtype")
-            take_over(by_address[address], FlatB.deserialize(entry.read(), device))
+            take_over(layer, FlatB.deserialize(entry.read(), device))
