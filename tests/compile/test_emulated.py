@@ -1,0 +1,110 @@
+"""Tests of the kernels that need a Hopper GPU, run on the emulator.
+
+A few small tiles reach each path. `TRITONGEMM_TEST_ALL=1` adds every case that these tests have on a GPU.
+"""
+
+import inspect
+from itertools import product
+
+import pytest
+import torch
+from emulator import emulate
+from ground_truth import sample
+
+from tests.flat import test_linear as flat
+from tests.kernels import test_fp32 as fp32
+from tests.kernels import test_schedules as schedules
+from tests.ops import test_translated as translated
+from tritongemm import Config
+
+HALF, BF16, FP32 = torch.float16, torch.bfloat16, torch.float32
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Twelve tiles of 64 x 64 make two waves on it, and a tail of two."""
+    return emulate(monkeypatch, sms=5)
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype", "layout", "misaligned"),
+    [
+        pytest.param(Config(64, 64, 64, 4, 3, "cooperative"), BF16, "nt", False, id="cooperative"),
+        pytest.param(Config(64, 64, 64, 4, 3, "pingpong", split_k=2, split_tail=True), BF16, "nn", False, id="tail"),
+        pytest.param(Config(128, 32, 64, 4, 3, "paired"), HALF, "tn", True, id="paired, repacked, stored by threads"),
+        pytest.param(Config(64, 24, 32, 4, 3, "cooperative", split_k=2), BF16, "nn", False, id="pieces, workspace"),
+        pytest.param(Config(64, 64, 64), BF16, "nt", False, id="portable"),
+    ],
+)
+def test_a_schedule(config, dtype, layout, misaligned, device):
+    schedules.test_each_element_is_right_and_nothing_else_is_written(config, dtype, layout, misaligned, device)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        Config(64, 64, 32, 4, 3, "pingpong"),
+        Config(16, 128, 32, 4, 2, "cooperative", split_k=2, cluster=True, swap=True),
+    ],
+    ids=str,
+)
+def test_a_gated_layer_and_its_gradient(config, device):
+    schedules.test_a_gated_layer_and_its_gradient(config, BF16, 208, device)
+
+
+def test_fp32_is_exact_and_mended(device):
+    config = Config(128, 32, 32, 4, 3, "paired")
+    fp32.test_the_identity_changes_no_bit(config, 254, device)
+    fp32.test_infinities_and_nan_stay_in_their_rows_and_columns(config, device)
+
+
+def test_tf32(device):
+    schedules.test_tf32_rounds_its_operands(Config(128, 64, 32, 4, 3, "paired"), "tn", device)
+
+
+@pytest.mark.parametrize(
+    ("format", "dtype"), [(None, BF16), ("lossless", BF16), ("fp8", BF16), ("int8", HALF), ("int4", HALF)]
+)
+def test_a_flat_format(format, dtype, device):
+    flat.test_every_format(device, format, dtype)
+
+
+def test_unpacking(device):
+    flat.test_many_rows_unpack_the_same_weight(device, "lossless")
+
+
+def cases_of(test):
+    """The test with each set of arguments that its `parametrize` marks, and its module's, give it."""
+    marks = [*getattr(test, "pytestmark", ())]
+    if shared := getattr(inspect.getmodule(test), "pytestmark", None):
+        marks.append(shared)
+    for parts in product(*(arguments_of(*mark.args) for mark in marks if mark.name == "parametrize")):
+        arguments = {name: value for part in parts for name, value in part}
+        yield pytest.param(test, arguments, id=", ".join(map(str, (test.__name__, *arguments.values()))))
+
+
+def arguments_of(names, rows):
+    for row in rows:
+        if isinstance(names, str):
+            yield [(names, *getattr(row, "values", [row]))]
+        else:
+            yield list(zip(names, getattr(row, "values", row), strict=True))
+
+
+NEED_STREAMS_OR_GRAPHS = (
+    schedules.test_repeats_beside_a_competing_stream_give_the_same_bits,
+    schedules.test_a_dependent_launch_waits_for_the_product_before_it,
+    flat.test_a_graph_captures_the_first_call_and_sees_a_weight_written_just_before,
+)
+GPU_TESTS = [
+    test
+    for module in (schedules, fp32, flat)
+    for name, test in vars(module).items()
+    if name.startswith("test_") and test not in NEED_STREAMS_OR_GRAPHS
+] + [translated.test_gemm_is_right_with_a_descriptor]
+
+
+@pytest.mark.parametrize(("test", "arguments"), sample([case for test in GPU_TESTS for case in cases_of(test)], 0))
+def test_as_on_a_gpu(test, arguments, request):
+    fixtures = inspect.signature(test).parameters.keys() - arguments.keys()
+    test(**arguments, **{name: request.getfixturevalue(name) for name in fixtures})
