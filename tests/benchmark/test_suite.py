@@ -76,6 +76,7 @@ def test_every_bad_row_is_reported_by_its_line(read):
         ("1,2,3\n", (), "no header"),
         ("m,n,k\n", (), "no cases"),
         ("m,n,k,M\n1,2,3,4\n", (), "more than one column named m"),
+        (CLEAN + "Total,,3,80,176,56,,\n", (), "line 4: a row of totals"),
         ("m,n,k\n1,4,096,64\n", (), "line 2: the row has more cells"),
         (CLEAN.encode("utf-16"), (), "save it as CSV in UTF-8"),
         (CLEAN, ["huge"], "no regime 'huge': choose from mid, my layer"),

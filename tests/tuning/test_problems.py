@@ -67,7 +67,7 @@ def listed(command, capsys):
 @pytest.mark.parametrize("text", FILES, ids=["suite", "profiler", "aiter", "tunableop"])
 def test_each_kind_of_file_reads_the_same_from_a_spreadsheet(read, text):
     saved = "\ufeffOur shapes\r\n\r\n" + text.replace(",", ";").replace("\n", "\r\n;;\r\n")
-    for variant in (text, saved, text.replace(",", "\t")):
+    for variant in (text, saved, text.replace(",", "\t"), text.replace("q_dtype_w", "Q dtype W")):
         assert read(variant) == (FILES[text], [])
     assert [job.case for job in read(text.upper()).jobs] == [job.case for job in FILES[text]]
 

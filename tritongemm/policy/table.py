@@ -7,8 +7,7 @@ killed loses at most its last line, and a damaged file stays as it is.
 import os
 import re
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
@@ -33,14 +32,42 @@ def gpu_key(arch: str, name: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", f"{arch} {name}".lower()))
 
 
+class _File:
+    """A line is parsed when its product is asked for, so that a large table opens fast.
+
+    Until then it is two strings: a container for each line would set off a full garbage collection.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lines = path, []
+        try:
+            self._lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        except OSError as error:
+            _report(path, f"cannot be read ({error.strerror})")
+        self._products = [self._product(number, line) for number, line in enumerate(self._lines, start=1)]
+
+    def entries(self, product: str) -> Iterator[Entry]:
+        for index in [index for index, each in enumerate(self._products) if each == product]:
+            try:
+                if entry := Entry.parse(self._lines[index]):
+                    yield entry
+            except ValueError as error:
+                _report(self._path, f"is damaged at line {index + 1} ({error})")
+
+    def _product(self, number: int, line: str) -> str:
+        if (found := _PRODUCT.search(line)) and line.rstrip().endswith("}"):
+            return found[1]
+        if line.strip():
+            _report(self._path, f"is damaged at line {number}, which is no whole entry")
+        return ""
+
+
 class Table:
-    """The entries of some files. A line is parsed when its product is first asked for, so a large table opens fast."""
+    """The entries of some files."""
 
     def __init__(self, files: Iterable[Path]) -> None:
-        self._lines: dict[str, list[tuple[Path, int, str]]] = defaultdict(list)
+        self._files = [_File(path) for path in files]
         self._entries: dict[str, dict[int, Entry]] = {}
-        for file in files:
-            self._index(file)
 
     def find(self, task: Task, target: Target) -> Entry | None:
         """Of the entries that serve this M and can run the task, the one that was measured nearest to it."""
@@ -54,29 +81,10 @@ class Table:
     def add(self, entry: Entry) -> None:
         self._of(entry.product)[entry.m] = entry
 
-    def _index(self, file: Path) -> None:
-        try:
-            lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-        except OSError as error:
-            _report(file, f"cannot be read ({error.strerror})")
-            return
-        for number, line in enumerate(lines, start=1):
-            if (found := _PRODUCT.search(line)) and line.rstrip().endswith("}"):
-                self._lines[found[1]].append((file, number, line))
-            elif line.strip():
-                _report(file, f"is damaged at line {number}, which is no whole entry")
-
     def _of(self, product: str) -> dict[int, Entry]:
         """By the M at which each was measured. A later line replaces an earlier one."""
         if product not in self._entries:
-            entries = {}
-            for file, number, line in self._lines.get(product, ()):
-                try:
-                    if entry := Entry.parse(line):
-                        entries[entry.m] = entry
-                except ValueError as error:
-                    _report(file, f"is damaged at line {number} ({error})")
-            self._entries[product] = entries
+            self._entries[product] = {entry.m: entry for file in self._files for entry in file.entries(product)}
         return self._entries[product]
 
 

@@ -21,6 +21,8 @@ _COLUMNS = {*CASE_COLUMNS, "task", *_PROFILERS, *_AITERS}
 _DTYPES = {element_named(dtype): dtype for dtype in DTYPES}
 _LETTERS = {"row": "n", "column": "t"}
 _TUNABLE_OP = re.compile(r"(\w*)tunableop_(.+)_[nt]{2}")
+_TUNABLE_OP_ROW = re.compile(r'^[ \t",;]*\w*tunableop_', re.IGNORECASE | re.MULTILINE)
+_OPENING = 10_000  # characters: room for a title and the validators
 _SIGNATURE = re.compile(r"([nt])([nt])_(\d+)_(\d+)_(\d+)(?:_b_(\d+))?(?:_.*)?")
 _LARGEST_LOG2 = 12
 
@@ -33,7 +35,7 @@ class Workload(NamedTuple):
 def read_workload(path: Path, defaults: Mapping[str, str] | None = None) -> Workload:
     """`defaults` fills the cells that a row leaves empty."""
     text = text_of(path)
-    if re.search(r"^[ \t\",;]*\w*tunableop_", text, re.IGNORECASE | re.MULTILINE):
+    if _TUNABLE_OP_ROW.search(text, endpos=_OPENING):
         parsed = parse_each(path, _tunable_op_rows(text), _tunable_op)
     else:
         parsed = parse_each(path, rows_of(path, text, SIZES, _COLUMNS), functools.partial(_row, defaults or {}))
@@ -47,7 +49,7 @@ def read_workload(path: Path, defaults: Mapping[str, str] | None = None) -> Work
 def _row(defaults: Mapping[str, str], cells: Cells) -> Job | str:
     """A job, or why a sound row has none."""
     row = {**defaults, **cells}
-    if "operation" in row and ":" in row.get("a", ""):
+    if ":" in row.get("a", ""):
         return _profiler(row)
     if "kernelname" in row or "q_dtype_w" in row:
         return _aiter(row)
@@ -66,7 +68,8 @@ def _profiler(row: Cells) -> Job | str:
         raise ValueError(f"A and B must each be row or column, not {a_order!r} and {b_order!r}")
     layout = _LETTERS[a_order] + _LETTERS[b_order]
     case = Case(*_sizes(row), dtype, layout, whole_number("batch_count", row.get("batch_count", "1")))
-    return Job(case, (Hint(row["operation"], whole_number("split_k_slices", row.get("split_k_slices", "1"))),))
+    parts = whole_number("split_k_slices", row.get("split_k_slices", "1"))
+    return Job(case, (Hint(row["operation"], parts),) if "operation" in row else ())
 
 
 def _aiter(row: Cells) -> Job | str:
@@ -109,5 +112,6 @@ def _sizes(row: Cells) -> tuple[int, int, int]:
     return m, n, k
 
 
+@functools.cache
 def _dtype(spelling: str) -> str | None:
     return _DTYPES.get(element_named(spelling.lower().removeprefix("torch.")))
