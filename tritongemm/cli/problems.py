@@ -32,7 +32,9 @@ Layout = Annotated[str, typer.Option(help=f"{', '.join(LAYOUTS)}, for shapes and
 Format = Annotated[str, typer.Option(help=f"Make the weights flat: {', '.join(FLAT_VARIANTS)}.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the problems. Needs no GPU.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Compilers = Annotated[int | None, typer.Option(min=1, help="Processes that compile. By default one for each spare core.")]
+Compilers = Annotated[
+    int | None, typer.Option(min=1, help="Processes that compile. By default one for each spare core.")
+]
 
 
 @dataclass(frozen=True)
