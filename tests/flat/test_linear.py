@@ -75,10 +75,10 @@ def test_lossless_infinities_and_nan_stay_in_their_own_rows_and_columns(device):
 def test_zero_points_need_not_be_whole(device, group_size, dtype):
     group = torch.arange(K) // group_size
     q, scales = torch.randint(0, 16, (N, K)), (torch.rand(N, group[-1] + 1) + 1).to(dtype)
-    zeros, x = torch.rand_like(scales) * 18 - 1, randn(16, K, dtype=dtype)
+    zeros, picks = torch.rand_like(scales) * 18 - 1, torch.eye(K, dtype=dtype)[3::21]
     flat = tg.FlatB.from_quantized(q, scales, zeros, group_size).to(device)
-    exact = x.double() @ ((q - zeros.double()[:, group]) * scales[:, group]).T
-    assert_accurate(tg.linear(x.to(device), flat).cpu(), exact, slack=1.5)  # two roundings make 1.41, and three 1.73
+    exact = picks.double() @ ((q - zeros.double()[:, group]) * scales[:, group]).T
+    assert_accurate(tg.linear(picks.to(device).contiguous(), flat).cpu(), exact)  # as good as rounding once
 
 
 def test_padding_adds_nothing_where_code_zero_would_overflow(device):
