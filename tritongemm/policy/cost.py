@@ -142,6 +142,7 @@ def spread(demand: Demand, units: Units, cluster: bool, target: Target) -> Deman
     sms = target.sms
     if cluster and units.parts > 2:
         sms = sms // _SMS_PER_GPC * (_SMS_PER_GPC // units.parts) * units.parts - (units.parts > 3) * units.parts
+        sms = max(sms, units.parts)  # a slice of a GPU may have less than one GPC
     waves, whole_waves = cdiv(units.count, sms), cdiv(units.whole, sms)
     stored_parts = 0 if cluster else units.split * units.parts
     return demand._replace(
