@@ -1,6 +1,6 @@
 """Tests of the kernels that need a Hopper GPU, run on the emulator.
 
-A few small tiles reach each path. `TRITONGEMM_TEST_ALL=1` adds every case that these tests have on a GPU.
+A few small tiles reach each path. `TRITONGEMM_TEST_ALL=1` adds the cases that these tests have on a GPU.
 """
 
 import inspect
@@ -91,16 +91,18 @@ def arguments_of(names, rows):
             yield list(zip(names, getattr(row, "values", row), strict=True))
 
 
-NEED_STREAMS_OR_GRAPHS = (
+# Three need streams or graphs, and the last would take minutes.
+LEFT_OUT = (
     schedules.test_repeats_beside_a_competing_stream_give_the_same_bits,
     schedules.test_a_dependent_launch_waits_for_the_product_before_it,
     flat.test_a_graph_captures_the_first_call_and_sees_a_weight_written_just_before,
+    fp32.test_a_product_whose_copies_pass_the_limit_runs_in_portions,
 )
 GPU_TESTS = [
     test
     for module in (schedules, fp32, flat)
     for name, test in vars(module).items()
-    if name.startswith("test_") and test not in NEED_STREAMS_OR_GRAPHS
+    if name.startswith("test_") and test not in LEFT_OUT
 ] + [translated.test_gemm_is_right_with_a_descriptor]
 
 
