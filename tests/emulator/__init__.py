@@ -8,6 +8,7 @@ a dependent launch that touches memory before it waits. Memory that nothing has 
 It does not model:
 
 - timing, occupancy or register limits. Kernels run one after another, and so do the clusters of a kernel;
+- streams, graphs, or calls from several of the host's threads at once;
 - races inside a warpgroup, whose threads run in step, or the lack of a fence;
 - the tensor cores' truncated sums and the error of approximate instructions. Results are rounded correctly;
 - the assembler or the real driver. The meaning of each instruction is our reading of NVIDIA's manual.

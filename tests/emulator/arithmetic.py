@@ -4,7 +4,7 @@ import numpy as np
 
 from emulator.grid import WINDOW
 from emulator.ptx import instruction
-from emulator.values import BITS, encode, round_to_tf32
+from emulator.values import BITS, encode
 
 _INTEGER = r"([bus]\d+|pred)"
 _FLOAT = r"(b?f16(?:x2)?|f32|f64)"
@@ -24,9 +24,7 @@ _ON_FLOATS = _ON_ANY_NUMBERS | {
     "mul": np.multiply,
     "fma": lambda a, b, c: a.astype(np.float64) * b + c,
     "div": np.divide,
-    "rcp": np.reciprocal,
     "ex2": np.exp2,
-    "copysign": lambda sign, x: np.copysign(x, sign),
 }
 _COMPARISONS = {
     "eq": np.equal,
@@ -121,11 +119,6 @@ def move(group, operands, kind):
 def convert(group, operands, to, kind):
     """The first of two sources goes to the upper half."""
     group.write(operands[0], np.stack([group.read(each, kind) for each in operands[:0:-1]], 1).ravel(), to)
-
-
-@instruction(r"cvt\.rna\.tf32\.f32")
-def convert_to_tf32(group, operands):
-    group.set_bits(operands[0], round_to_tf32(group.read(operands[1], "b32")))
 
 
 @instruction(r"mapa\.shared::cluster\.u32")

@@ -57,7 +57,7 @@ def store_matrices(group, operands, count, transposed):
 
 @instruction(r"cp\.async\.c[ag]\.shared\.global")
 def copy(group, operands):
-    """The last operand is the whole size, or zero for a thread that fills with zeros."""
+    """Triton's last operand is the whole size, or zero for a thread that fills with zeros."""
     shared, to, size = group.program.shared, group.addresses(operands[0]), group.uniform(operands[2])
     reads = group.read(operands[-1], "u32")[group.active] > 0
     data = np.zeros((len(to), size), np.uint8)
