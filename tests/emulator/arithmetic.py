@@ -25,6 +25,7 @@ _ON_FLOATS = _ON_ANY_NUMBERS | {
     "fma": lambda a, b, c: a.astype(np.float64) * b + c,
     "div": np.divide,
     "ex2": np.exp2,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
 }
 _COMPARISONS = {
     "eq": np.equal,
