@@ -40,7 +40,9 @@ SCHEDULES = [
     case(Config(64, 64, 64, 4, 3, "pingpong", split_k=2, split_tail=True), BF16, "nn", False),
     case(Config(128, 128, 64, 4, 5, "pingpong"), HALF, "nt", True),
     case(Config(128, 256, 64, 4, 4, "paired"), BF16, "tn", False),
-    case(Config(128, 128, 32, 4, 4, "paired"), FP32, "nn", False),
+    case(Config(128, 96, 64, 4, 4, "paired", split_k=2, cluster=True, store_buffers=3), HALF, "tn", False),
+    case(Config(160, 128, 64, 4, 4, "paired", swap=True), BF16, "nt", False),
+    case(Config(128, 128, 32, 4, 4, "paired", split_k=3, cluster=True), FP32, "nn", False),
     case(Config(64, 128, 64, 4, 3, "paired", split_k=2, swap=True), FP32, "tn", True),
     case(Config(16, 64, 64, 4, 4, "cooperative", split_k=3, cluster=True, swap=True), FP32, "nt", False),
 ]

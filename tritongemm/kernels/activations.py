@@ -42,30 +42,37 @@ def gelu_slope(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _sigmoid(minus_log2: tl.tensor) -> tl.tensor:
+    """1 / (1 + 2^minus_log2). A reciprocal root, squared, takes a quarter of a division's instructions."""
+    root = tl.rsqrt(1 + tl.exp2(minus_log2))
+    return root * root
+
+
+@triton.jit
 def _tanh_gate(x: tl.tensor) -> tl.tensor:
-    """The reciprocal of (1 + tanh(u)) / 2. As a sigmoid it loses nothing to cancellation where x is negative."""
-    return 1 + tl.exp2(x * (-1.5957691216057308 * LOG2_E - 0.07135481627260025 * LOG2_E * x * x))
+    """(1 + tanh(u)) / 2. As a sigmoid it loses nothing to cancellation where x is negative."""
+    return _sigmoid(x * (-1.5957691216057308 * LOG2_E - 0.07135481627260025 * LOG2_E * x * x))
 
 
 @triton.jit
 def gelu_tanh(x: tl.tensor) -> tl.tensor:
-    return x / _tanh_gate(x)
+    return x * _tanh_gate(x)
 
 
 @triton.jit
 def gelu_tanh_slope(x: tl.tensor) -> tl.tensor:
-    gate = 1 / _tanh_gate(x)
+    gate = _tanh_gate(x)
     return gate + x * (gate * (1 - gate)) * (1.5957691216057308 + 0.21406444881780073 * x * x)
 
 
 @triton.jit
 def silu(x: tl.tensor) -> tl.tensor:
-    return x / (1 + tl.exp2(x * -LOG2_E))
+    return x * _sigmoid(x * -LOG2_E)
 
 
 @triton.jit
 def silu_slope(x: tl.tensor) -> tl.tensor:
-    gate = 1 / (1 + tl.exp2(x * -LOG2_E))
+    gate = _sigmoid(x * -LOG2_E)
     return gate * (1 + x * (1 - gate))
 
 

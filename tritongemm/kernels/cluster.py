@@ -8,11 +8,21 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tritongemm.kernels import ptx
+from tritongemm.kernels.compat import team_barrier
 from tritongemm.kernels.epilogue import Epilogue, finish_and_store
 from tritongemm.kernels.schedule import Tile, Tiling, Work
 
 MOST_PARTS = gl.constexpr(8)  # the largest cluster that every Hopper GPU can place
 PADDING = gl.constexpr(4)  # words after each row of sums, to spread a column over the banks
+
+
+@gluon.jit
+def wait_for_ring(tiling: Tiling) -> None:
+    """Return once no warp reads the ring. The only barrier that two teams share is the cluster's."""
+    if tiling.teams == 1:
+        team_barrier()
+    else:
+        ptx.cluster_meet()
 
 
 @gluon.jit
@@ -23,16 +33,16 @@ def share_part(x: gl.tensor, rows: gl.tensor, cols: gl.tensor, tiling: Tiling) -
 
 @gluon.jit
 def add_shared_parts(
-    outs: gl.tuple, epilogue: Epilogue, work: Work, unit: gl.tensor, tile: Tile, tiling: Tiling
+    outs: gl.tuple, epilogue: Epilogue, work: Work, unit: gl.tensor, tile: Tile, tiling: Tiling, TEAM: gl.constexpr
 ) -> None:
-    """Each program adds its share of the tile over all parts, in their order, and finishes it."""
+    """Each team adds its share of the tile over all parts, in their order, and finishes it."""
     layout: gl.constexpr = gl.BlockedLayout([1, 4], [32, 1], [gl.num_warps(), 1], [1, 0])
-    count: gl.constexpr = gl.num_warps() * (64 if tiling.m * tiling.n > 4096 else 32)
+    count: gl.constexpr = gl.num_warps() * (128 if tiling.m * tiling.n > 8192 else 64 if tiling.m * tiling.n > 4096 else 32)
     per_row: gl.constexpr = tiling.n // tiling.halves // 4
     total = gl.minimum(work.m - tile.row, tiling.m) * per_row
     lanes = gl.arange(0, 4, gl.SliceLayout(0, layout))[None, :]
-    share = gl.cdiv(total, work.parts * 8) * 8
-    begin = unit % work.parts * share
+    share = gl.cdiv(total, work.parts * tiling.teams * 8) * 8
+    begin = (unit % work.parts * tiling.teams + TEAM) * share
     end = gl.minimum(begin + share, total)
     ptx.cluster_barrier()
     for first in range(begin, end, count):
@@ -47,11 +57,13 @@ def add_shared_parts(
             halves += (sums,)
         rows, cols = gl.where(quads < end, tile.row + down, work.m), gl.multiple_of(tile.col, 8) + across
         finish_and_store(halves, outs, epilogue, work, tile.at, rows, cols)
-    ptx.cluster_leave()
+    ptx.cluster_meet()  # shared memory must outlive the peers that read it
 
 
 @gluon.jit
-def attend() -> None:
+def attend(tiling: Tiling) -> None:
     """The producer's side of `add_shared_parts`: a cluster's barrier counts every thread."""
+    if tiling.teams == 2:
+        ptx.cluster_meet()
     ptx.cluster_barrier()
-    ptx.cluster_leave()
+    ptx.cluster_meet()

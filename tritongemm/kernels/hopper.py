@@ -36,21 +36,17 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
         tile = tile_of(job.work, number, job.tiling.m, job.tiling.n // job.tiling.halves, job.tiling.group)
         rows = first_rows(job, tile)
         if unit == gl.program_id(0):
-            for step in range(first, first + gl.minimum(steps, job.prefetch_steps)):
-                for index in gl.static_range(1 if job.tiling.swap else len(job.sources)):
-                    prefetch_block(job.sources[index], tile.at, rows[index], step * job.tiling.k, NAME)
+            if job.tiling.swap:  # the weights set out for the L2 while the kernel before this one ends
+                for step in range(first, first + gl.minimum(steps, job.prefetch_steps)):
+                    prefetch_block(job.sources[0], tile.at, rows[0], step * job.tiling.k, NAME)
             ptx.wait_for_earlier_kernels()
         for step in range(first, first + steps):
-            if (step == gl.maximum(first + steps - job.early, first)) & (
-                unit + gl.num_programs(0) >= unit_count(job.work)
-            ):
-                ptx.let_next_kernel_start()
             fill(ring, stage, phase, job.sources, tile.at, rows, step * job.tiling.k)
             stage, phase = next_stage(ring, stage, phase)
     ptx.let_next_kernel_start()
-    if job.tiling.teams == 1:
+    if job.clustered is not None:
         if job.clustered:
-            cluster.attend()
+            cluster.attend(job.tiling)
 
 
 @gluon.jit
@@ -61,9 +57,9 @@ def consume(
     pingpong: gl.constexpr = job.tiling.teams == 2 and not paired
     band: gl.constexpr = TEAM if paired else 0
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
-    taken = 0
     for unit in range(gl.program_id(0), unit_count(job.work), gl.num_programs(0)):
         number, first, steps = unit_of(job.work, unit, job.tiling.k)
+        taken = unit // gl.num_programs(0)
         if not pingpong or taken % 2 == TEAM:
             tile = tile_of(job.work, number, job.tiling.m, job.tiling.n // job.tiling.halves, job.tiling.group)
             if pingpong:
@@ -80,7 +76,6 @@ def consume(
                 slices = fp32_slices(job, sums[0], tile, first, steps, band)
             write(job, buffers, unit, tile, slices, band)
         stage, phase = advance(ring, stage, phase, steps)
-        taken += 1
     drain(job.out)
 
 

@@ -116,7 +116,8 @@ def from_registers(
     tiling: Tiling,
     BAND: gl.constexpr,
 ) -> gl.tuple:
-    """The tall operand passes through registers, to be cut into pieces (fp32) or transposed (TF32).
+    """The tall operand passes through registers, to be cut into pieces (fp32), to be transposed (TF32), or to be
+    read once for all the pieces of the wide one.
 
     A step ends before the next begins. In a pair, the other team keeps the tensor cores busy meanwhile.
     """

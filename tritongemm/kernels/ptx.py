@@ -33,8 +33,8 @@ def cluster_barrier() -> None:
 
 
 @triton.jit
-def cluster_leave() -> None:
-    """Keep this program's shared memory alive until the whole cluster is done with it."""
+def cluster_meet() -> None:
+    """Wait for every thread of the cluster, without waiting for what they wrote."""
     _run("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
 
 

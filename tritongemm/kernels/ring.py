@@ -13,9 +13,9 @@ from tritongemm.kernels.tensor_map import Mapped, coordinates
 
 
 class Ring(NamedTuple):
-    """A stage holds one `[rows, block_k]` block of each plane of each source. `full` and `empty` pass it back and forth."""
+    """A stage holds a `[rows, block_k]` block of each plane of each source. `full` and `empty` hand it over."""
 
-    blocks: tuple[Any, ...]
+    blocks: Any  # a tuple
     full: Any
     empty: Any
 

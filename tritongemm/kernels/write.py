@@ -6,7 +6,6 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tritongemm.kernels import cluster, fp32
-from tritongemm.kernels.compat import team_barrier
 from tritongemm.kernels.epilogue import Epilogue, finish, halve
 from tritongemm.kernels.multiply import accumulator_layout
 from tritongemm.kernels.schedule import Tile, Tiling, Work
@@ -24,9 +23,8 @@ class Job(NamedTuple):
     partials: Any
     epilogue: Epilogue
     work: Work
-    clustered: Any  # split tiles are added inside a cluster, not through `partials`
+    clustered: Any  # split tiles are added inside a cluster, not through `partials`; None for ping-pong
     prefetch_steps: Any
-    early: Any
     tiling: Tiling
 
 
@@ -113,13 +111,13 @@ def write(
     zero = unit >> 31  # keeps the compiler from hoisting every address of a part above the mainloop
     if unit < job.work.whole:
         write_whole(job, buffers, tile, slices, BAND)
-    elif job.tiling.teams == 1 and job.clustered:
-        team_barrier()  # no warp may still be reading the ring
+    elif job.clustered is not None and job.clustered:
+        cluster.wait_for_ring(job.tiling)
         for index in gl.static_range(len(slices)):
             row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
             down, across = places_in(slices[index], row + zero, col)
             cluster.share_part(slices[index], down, across, job.tiling)
-        cluster.add_shared_parts(job.out.strided, job.epilogue, job.work, unit, tile, job.tiling)
+        cluster.add_shared_parts(job.out.strided, job.epilogue, job.work, unit, tile, job.tiling, BAND)
     else:
         for index in gl.static_range(len(slices)):
             row, col = corner_of(slices[index], index, BAND, job.tiling.swap)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tritongemm.policy import limits
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import copied_bytes
-from tritongemm.policy.cost import Demand, Times, demand_of, spread, times
+from tritongemm.policy.cost import Demand, Prices, Times, demand_of, spread, times
 from tritongemm.policy.menu import Entry, Menu
 from tritongemm.policy.portions import MOST_COPIED, portions_of
 from tritongemm.policy.problem import Fusion, Problem, cdiv
@@ -24,27 +24,31 @@ class Split(NamedTuple):
     cluster: bool = False
 
 
-class Candidate(NamedTuple):
+class Form(NamedTuple):
+    """One compiled kernel. It serves every split."""
+
     entry: Entry
-    unsplit: Config
+    config: Config
+
+
+class Candidate(NamedTuple):
+    form: Form
     split: Split
     demand: Demand
     times: Times
 
     @property
     def config(self) -> Config:
-        return replace(self.unsplit, **self.split._asdict())
+        return replace(self.form.config, **self.split._asdict())
 
 
-def candidates(problem: Problem, fusion: Fusion, target: Target, menu: Menu) -> Iterator[Candidate]:
-    """The problem must not be empty."""
+def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:
     for entry in menu.entries:
         if entry.precision == ("16-bit" if problem.a.itemsize == 2 else problem.precision):
-            for config in _forms(entry.config, problem, target):
-                yield from _priced(entry, config, problem, fusion, target, menu)
+            yield from (Form(entry, config) for config in _fitted(entry.config, problem, target))
 
 
-def _forms(config: Config, problem: Problem, target: Target) -> Iterator[Config]:
+def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config]:
     """A menu's config, turned and trimmed to suit the problem."""
     if problem.batch_invariant:
         # Sums then have one order: that of one instruction, along all of K, in fp32 with one length of step.
@@ -54,19 +58,21 @@ def _forms(config: Config, problem: Problem, target: Target) -> Iterator[Config]
         config = replace(config, block_k=max(16, 1 << (problem.k - 1).bit_length()))
     turned = replace(config, block_m=config.block_n, block_n=config.block_m, swap=config.on_hopper)
     if config.on_hopper and problem.a.itemsize == 4:
-        forms = [config, turned]  # which operand is copied depends on it
+        turns = [config, turned]  # which operand is copied depends on it
+    elif problem.m < problem.n and len(config.pieces) > 1:
+        turns = [config, turned]
     else:
-        forms = [turned if config.block_n < config.block_m and problem.m < problem.n else config]
-    for form in forms:
+        turns = [turned if config.block_n < config.block_m and problem.m < problem.n else config]
+    for form in turns:
         while form.num_stages > 2 and limits.shared_bytes(form, problem, target) > target.shared_bytes:
             form = replace(form, num_stages=form.num_stages - 1)
         if not any(limits.objections(form, problem, target)):
             yield form
 
 
-def _priced(
-    entry: Entry, config: Config, problem: Problem, fusion: Fusion, target: Target, menu: Menu
-) -> Iterator[Candidate]:
+def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Prices) -> Iterator[Candidate]:
+    """The problem must not be empty."""
+    entry, config = form
     copied, room = copied_bytes(config, problem), _MOST_WORKSPACE
     if problem.dtype == "fp32":
         room = min(room, int(_FP32_EXTRA * (problem.bytes_of(problem.a) + problem.bytes_of(problem.b))) - copied)
@@ -82,7 +88,7 @@ def _priced(
         workspace = 0 if split.cluster else 4 * units.split * units.parts * config.block_m * config.block_n
         if units.parts == split.split_k and (workspace <= room or problem.batch_invariant):
             placed = spread(demand, units, split.cluster, target)
-            yield Candidate(entry, config, split, placed, times(placed, menu.gpu, entry.prices))
+            yield Candidate(form, split, placed, times(placed, gpu, entry.prices))
 
 
 def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps: int) -> Iterator[Split]:
@@ -95,13 +101,22 @@ def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps:
         return cdiv(steps, max(cdiv(steps, parts), 2))
 
     sms = target.sms
-    if tiles < sms:
-        waves = (0.5, 1, 2) if config.on_hopper else (1, 2, 4)
-        for parts in {even(max(int(each * sms // tiles), 1)) for each in waves} - {1}:
+    sharing = limits.residents(config, problem, target) if config.on_hopper else 4
+    if tiles < sms * sharing:
+        for parts in sorted({even(max(int(waves * sms // tiles), 1)) for waves in (0.5, 1, sharing)} - {1}):
             yield Split(parts)
     elif config.on_hopper and 0 < tiles % sms <= sms // 2:
-        for parts in {even(min(sms // (tiles % sms), most)) for most in (2, 4, 8)}:
+        for parts in sorted({even(min(sms // (tiles % sms), most)) for most in (2, 4, 8)}):
             yield Split(parts, split_tail=True)
-    if config.schedule == "cooperative" and 2 * tiles <= sms and limits.fits_a_cluster(config, problem):
-        for parts in {even(each) for each in (2, 3, 4, 6, 8) if each * tiles <= sms}:
-            yield Split(parts, cluster=True)
+    if config.schedule in ("cooperative", "paired") and limits.fits_a_cluster(config, problem):
+        for parts in sorted({even(each) for each in (2, 3, 4, 5, 6, 8)}):
+            if tiles <= _clusters_at_once(parts, sms) * sharing:
+                yield Split(parts, cluster=True)
+
+
+def _clusters_at_once(parts: int, sms: int) -> int:
+    """A cluster lies within one GPC. Cards differ, so count on 16 SMs in each but the last, and 12 SMs in none."""
+    if parts == 2:
+        return sms // 2
+    full, rest = divmod(sms - 12, 16)
+    return full * (16 // parts) + rest // parts

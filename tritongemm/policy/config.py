@@ -28,6 +28,8 @@ class Config:
         group_m: how many rows of tiles are walked together, so that a wave's operands stay in the L2.
         swap: compute `b.T @ a.T`. Hopper's instruction has 64 rows but as few as 8 columns, so this suits a small M.
         stack: how many whole matrices one program of the stacked schedule multiplies.
+        store_buffers: how many slices of a tile each Hopper team may have on their way out; by default 2, and 1 in
+            ping-pong. A short K gains more from these than from stages.
         flat_b: the tiling is meant for a preshuffled B. On a dense B it changes nothing.
     """
 
@@ -43,10 +45,12 @@ class Config:
     group_m: int = 8
     swap: bool = False
     stack: int = 1
+    store_buffers: int | None = None
     flat_b: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k", "group_m", "stack"):
+        counts = ("block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k", "group_m", "stack")
+        for name in counts if self.store_buffers is None else (*counts, "store_buffers"):
             value = getattr(self, name)
             if type(value) is not int or not 1 <= value <= 4096:
                 raise ConfigError(f"{name} must be a whole number from 1 to 4096, not {value!r}")
@@ -91,6 +95,8 @@ class Config:
         words += [f"{self.num_warps} warps", f"{self.num_stages} stages"]
         if self.swap:
             words.append("swapped")
+        if self.store_buffers:
+            words.append(f"{self.store_buffers} store buffers")
         if self.stack > 1:
             words.append(f"{self.stack} matrices a program")
         if self.split_k > 1:

@@ -3,50 +3,59 @@
 The formulas use arithmetic alone, so `bench/fit.py` runs them over arrays of measurements.
 """
 
+from collections.abc import Callable
+from math import log2
 from typing import NamedTuple
 
 from tritongemm.policy.config import Config
-from tritongemm.policy.problem import WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
+from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import Units
 
-# A cluster must lie within one GPC, and those have 16 or 18 SMs. Some cards have a few smaller ones.
-_SMS_PER_GPC = 16
-
-
 class Demand(NamedTuple):
     waves: float  # units on the busiest SM
-    steps: float  # on the busiest SM
+    full_steps: float  # of the waves that fill every SM
+    last_steps: float  # of the last wave
+    last_busy: float  # the share of the SMs that it fills
     span: float  # steps in the longest unit
-    busy: float  # share of the SMs that have work
     step_kb: float  # loaded in one step, not counting what lies past the edges
     narrow_loads: float  # 0 for 16-byte accesses, up to 7 for single 16-bit elements
+    straddling: float  # share of the loads whose rows do not start on cache lines
+    short_rows: float  # in one step, of less than a cache line: the copy engine takes as long for those
     narrow_stores: float
     filled: float  # share of a tile that lies inside the output
     arithmetic: float  # whether the activation takes exponentials
     extra_tiles: float  # that the epilogue reads or writes
     registers: float  # whether a TF32 operand is transposed through registers
     read_us: float  # at the memory's full rate
+    rereads: float  # log2 of how many tiles read each block of the larger operand
     written_us: float
     copied_us: float
     copies: float  # whether there is a launch that repacks
     workspace_us: float
     workspace: float  # whether there is a launch that adds parts
+    part_kb: float  # of one part's sums
     cluster: float  # its parts, or 0
 
 
 class Prices(NamedTuple):
     """Constants of the GPU."""
 
-    read: float
+    overlap: float
+    memory_overlap: float
     write: float
     load_us_per_kb: float  # from the L2 to one SM
-    crowded_load: float  # what that gains when all SMs load
+    crowded_load: float  # the same when all SMs load
     crowded_step: float
     narrow_load: float
+    unpipelined_step: float  # single elements cannot be copied asynchronously
+    straddling: float
+    short_row_us: float
+    shared_reads: float  # SMs that read the same block wait for each other
     narrow_store: float
     arithmetic: float
     extra_tile: float
+    last_store: float
     registers: float
     copy_us: float
     copy: float
@@ -64,11 +73,12 @@ class KernelPrices(NamedTuple):
     step: float  # when the SM has enough work to hide latency
     lone_step: float  # when it has not
     store: float  # a tile's epilogue
+    memory: float  # not a time: how much slower than memory's rate it reads
     pause: float  # the part of that in which the tensor cores stand idle
 
 
 class Times(NamedTuple):
-    """The first four overlap. The rest follow one another."""
+    """The first four overlap, and `total` is less than the sum."""
 
     tensor_cores: float
     memory: float
@@ -77,80 +87,94 @@ class Times(NamedTuple):
     ends: float
     repacking: float
     adding_parts: float
-
-    @property
-    def total(self) -> float:
-        overlapped = (self.tensor_cores**6 + self.memory**6 + self.loads**6 + self.stores**6) ** (1 / 6)
-        return overlapped + self.ends + self.repacking + self.adding_parts
+    total: float
 
 
-def times(demand: Demand, gpu: Prices, kernel: KernelPrices) -> Times:
-    d = demand
+def times(d: Demand, gpu: Prices, kernel: KernelPrices) -> Times:
     effort = 1 + gpu.narrow_store * d.narrow_stores * d.filled + gpu.arithmetic * d.arithmetic
     effort = effort + gpu.extra_tile * d.extra_tiles
-    step = kernel.step * (1 + gpu.crowded_step * d.busy + gpu.registers * d.registers)
-    load = gpu.load_us_per_kb * (1 + gpu.crowded_load * d.busy) * (1 + gpu.narrow_load * d.narrow_loads)
-    lone = d.span * kernel.lone_step * (1 + gpu.narrow_load * d.narrow_loads)
-    in_cluster = d.cluster > 0
-    return Times(
-        tensor_cores=d.steps * step + (d.waves - 1) * kernel.pause * effort,
-        memory=gpu.read * d.read_us + gpu.write * d.written_us,
-        loads=((d.steps * d.step_kb * load) ** 6 + lone**6) ** (1 / 6),
-        stores=(d.waves - 1) * kernel.store * effort,
-        ends=kernel.start + kernel.store * effort,
-        repacking=gpu.copy_us * d.copies + gpu.copy * d.copied_us,
-        adding_parts=gpu.workspace_us * d.workspace
-        + gpu.workspace * d.workspace_us
-        + d.waves * in_cluster * (gpu.cluster_us + gpu.cluster_store * kernel.store * d.filled)
-        + gpu.cluster_part_us * d.cluster,
-    )
+    narrow = 1 + gpu.narrow_load * d.narrow_loads + gpu.unpipelined_step * (d.narrow_loads > 3)
+    step = kernel.step * (1 + gpu.registers * d.registers) * narrow + gpu.short_row_us * d.short_rows
+    awkward = 1 + gpu.straddling * d.straddling
+    memory = kernel.memory * d.read_us * (1 + gpu.shared_reads * d.rereads) + gpu.write * d.written_us
+    full_share = d.full_steps / (d.full_steps + d.last_steps * d.last_busy)
+
+    def waves(steps: float, busy: float, share: float, tiles: float) -> tuple[float, ...]:
+        """Each unit's time over some waves, and then the time that they take together."""
+        tensor_cores = steps * step * (1 + gpu.crowded_step * busy) + tiles * kernel.pause * effort
+        loads = steps * d.step_kb * awkward * _overlapped(3, gpu.load_us_per_kb, gpu.crowded_load * busy)
+        stores = tiles * kernel.store * effort
+        on_chip = _overlapped(gpu.overlap, tensor_cores, loads, stores)
+        return tensor_cores, loads, stores, _overlapped(gpu.memory_overlap, on_chip, memory * share)
+
+    full, last = waves(d.full_steps, 1, full_share, d.waves - 1), waves(d.last_steps, d.last_busy, 1 - full_share, 0)
+    tensor_cores, loads, stores, running = (first + second for first, second in zip(full, last, strict=True))
+    running = _overlapped(gpu.overlap, running, d.span * kernel.lone_step * narrow)
+    ends = kernel.start + kernel.store * effort * gpu.last_store
+    repacking = gpu.copy_us * d.copies + gpu.copy * d.copied_us
+    adding = gpu.workspace_us * d.workspace + gpu.workspace * d.workspace_us + gpu.cluster_part_us * d.cluster
+    adding = adding + (d.cluster > 0) * (gpu.cluster_us + gpu.cluster_store * d.part_kb)
+    return Times(tensor_cores, memory, loads, stores, ends, repacking, adding, running + ends + repacking + adding)
+
+
+def _overlapped(power: float, *durations: float) -> float:
+    """More than the longest, since things that overlap get in each other's way. The higher the power, the less."""
+    return sum((each + 1e-4) ** power for each in durations) ** (1 / power)
 
 
 def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, copied: int) -> Demand:
     """The demand apart from its units, which `spread` adds. `copied` is the size of the operands' copies."""
     rows, cols = _mean_side(problem.m, config.block_m), _mean_side(problem.n, config.block_n)
     tall, wide = (cols, rows) if config.swap else (rows, cols)
-    itemsize, out = problem.a.itemsize, problem.out
+    itemsize, b, out = problem.a.itemsize, problem.b.transposed, problem.out
     wide_itemsize = 6 if config.on_hopper and problem.exact_fp32 else itemsize
     written = problem.bytes_of(out) * (1 + fusion.keeps_sums * problem.halves)
     read = problem.bytes_of(problem.a) + problem.bytes_of(problem.b)
     read += problem.bytes_of(fusion.addend) if fusion.addend else 0
+    short_pieces = sum(piece < 64 for piece in config.pieces)
+
+    def mean(measure: Callable[[Matrix], float]) -> float:
+        return (measure(problem.a) * rows + measure(b) * cols) / (rows + cols)
+
     return Demand(
         waves=0,
-        steps=0,
+        full_steps=0,
+        last_steps=0,
+        last_busy=0,
         span=0,
-        busy=0,
         step_kb=(tall * itemsize + wide * wide_itemsize) * _mean_side(problem.k, config.block_k) / 1024,
-        narrow_loads=0 if config.on_hopper else (_narrow(problem.a) * rows + _narrow(problem.b) * cols) / (rows + cols),
+        narrow_loads=0 if config.on_hopper else mean(_narrow),
+        straddling=mean(lambda matrix: max(matrix.row_stride, matrix.col_stride) * itemsize % LINE > 0) * (not copied),
+        short_rows=config.on_hopper * (problem.a if config.swap else b).column_major * config.block_k * short_pieces,
         narrow_stores=0 if out.tma_writable else 1 + _narrow(out),
         filled=rows * cols / (config.block_m * config.block_n),
         arithmetic=(fusion.activation not in (None, "relu")) / problem.halves,
         extra_tiles=bool(fusion.addend) + fusion.keeps_sums + (out.itemsize > itemsize),
-        registers=problem.tf32 and (problem.b.transposed if config.swap else problem.a).column_major,
+        registers=problem.tf32 and (b if config.swap else problem.a).column_major,
         read_us=read / target.bytes_per_us,
+        rereads=log2(min(cdiv(problem.m, config.block_m), cdiv(problem.n, config.block_n))),
         written_us=written / target.bytes_per_us,
         copied_us=copied / target.bytes_per_us,
         copies=copied > 0,
-        workspace_us=4 * rows * config.block_n / target.bytes_per_us,
+        workspace_us=0,
         workspace=0,
+        part_kb=4 * rows * config.block_n / 1024,
         cluster=0,
     )
 
 
 def spread(demand: Demand, units: Units, cluster: bool, target: Target) -> Demand:
     """`demand_of`'s result, once its work is cut into `units`."""
-    sms = target.sms
-    if cluster and units.parts > 2:
-        sms = sms // _SMS_PER_GPC * (_SMS_PER_GPC // units.parts) * units.parts - (units.parts > 3) * units.parts
-        sms = max(sms, units.parts)  # a slice of a GPU may have less than one GPC
-    waves, whole_waves = cdiv(units.count, sms), cdiv(units.whole, sms)
+    waves, whole_waves = cdiv(units.count, target.sms), cdiv(units.whole, target.sms)
+    last_steps = units.span if units.split else units.steps
     stored_parts = 0 if cluster else units.split * units.parts
     return demand._replace(
         waves=waves,
-        steps=whole_waves * units.steps + (waves - whole_waves) * units.span,
+        full_steps=whole_waves * units.steps + (waves - whole_waves) * units.span - last_steps,
+        last_steps=last_steps,
+        last_busy=units.count / target.sms - (waves - 1),
         span=units.steps if units.whole else units.span,
-        busy=units.count / (waves * target.sms),
-        workspace_us=demand.workspace_us * stored_parts,
+        workspace_us=stored_parts * demand.part_kb * 1024 / target.bytes_per_us,
         workspace=stored_parts > 0,
         cluster=units.parts if cluster else 0,
     )

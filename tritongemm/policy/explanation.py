@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tritongemm.policy.candidates import Candidate
-from tritongemm.policy.choice import choose, ranking
+from tritongemm.policy.choice import choose, shortlist
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import copies_of, workspace_bytes
 from tritongemm.policy.entry import Entry
@@ -63,7 +63,7 @@ class Explanation:
     def _bound(self) -> str:
         if self.ranked:
             times = self.ranked[0].times._asdict()
-            return _BOUNDS[max(times, key=lambda name: times[name])]
+            return _BOUNDS[max(_BOUNDS, key=lambda name: times[name])]
         memory_us = self.problem.bytes / self.target.bytes_per_us
         return _BOUNDS["memory" if memory_us > self.problem.flops / self.target.flops_per_us else "tensor_cores"]
 
@@ -78,4 +78,4 @@ class Explanation:
 def explain(problem: Problem, target: Target, entry: Entry | None = None) -> Explanation:
     if entry:
         return Explanation(problem, target, entry.config, (), entry)
-    return Explanation(problem, target, choose(problem, Fusion(), target), tuple(ranking(problem, Fusion(), target)))
+    return Explanation(problem, target, choose(problem, Fusion(), target), tuple(shortlist(problem, Fusion(), target)))

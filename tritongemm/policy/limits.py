@@ -8,6 +8,7 @@ from tritongemm.policy.staging import staging_bytes
 from tritongemm.policy.target import Target
 
 BARRIER_BYTES = 1024  # the Hopper mainloop's barriers, and the arguments that its warps share
+RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each program
 LARGEST_CLUSTER = 8
 TMA_BATCH_DIMS = 3  # a tensor map has five dimensions
 
@@ -29,10 +30,12 @@ def shared_bytes(config: Config, problem: Problem, target: Target) -> int:
     return stage * (config.num_stages if target.arch in ("sm90", "sm100") else max(config.num_stages - 1, 1))
 
 
-def shares_an_sm(config: Config, problem: Problem, target: Target) -> bool:
-    """Whether two Hopper programs fit on an SM, so that the next kernel can start beside the end of this one."""
-    small = config.teams == 1 and config.num_warps == 4 and config.block_m * config.block_n <= 64 * 128
-    return small and 2 * shared_bytes(config, problem, target) <= target.shared_bytes
+def residents(config: Config, problem: Problem, target: Target) -> int:
+    """How many Hopper programs share an SM. They hide each other's latency, or let the next kernel start early."""
+    if config.teams > 1 or config.num_warps > 4 or config.block_m * config.block_n > 64 * 64:
+        return 1
+    most = 3 if config.block_m * config.block_n * config.block_k <= 64 * 16 * 64 else 2  # by their registers
+    return max(min(target.shared_bytes // (shared_bytes(config, problem, target) + RESERVED_BYTES), most), 1)
 
 
 def objections(config: Config, problem: Problem, target: Target) -> Iterator[str]:
@@ -108,7 +111,7 @@ def _shared_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]
         yield not config.swap, "only the Hopper schedules swap their operands"
     yield config.stack == 1 or config.schedule == "stacked", "only the stacked schedule has a stack"
     if config.cluster:
-        yield config.schedule == "cooperative", "only the cooperative schedule splits K in a cluster"
+        yield config.schedule in ("cooperative", "paired"), "only the cooperative and paired schedules have clusters"
         yield config.split_k <= LARGEST_CLUSTER, f"a cluster has at most {LARGEST_CLUSTER} parts, not {config.split_k}"
         yield not config.split_tail, "a cluster splits every tile, not the last wave alone"
         yield fits_a_cluster(config, problem), "the stages are too small to hold a tile's fp32 sums"

@@ -47,7 +47,8 @@ def band_for(config: Config, out: Matrix, halves: int = 1) -> StagedBand:
 def staging_for(config: Config, out: Matrix, halves: int = 1) -> Staging:
     rows, cols = _slice_shape(config, out, halves)
     if out.tma_writable:
-        buffers = min(1 if config.schedule == "pingpong" else 2, config.block_m * config.block_n // (rows * cols))
+        wanted = config.store_buffers or (1 if config.schedule == "pingpong" else 2)
+        buffers = min(wanted, config.band * config.wide // (rows * cols))
         return Staging(rows, cols, buffers, by_tma=True, padding=0, elements=0, lanes=0)
     band = band_for(config, out, halves)
     elements, lanes = band.thread_map.elements, band.thread_map.access_width

@@ -26,6 +26,7 @@ _L2_PROMOTION_128B = 2
 _TENSOR_MAP_BYTES = 128
 
 _SLOTS = struct.Struct("f4xf4x" + "Q" * (len(Slot) - 2))  # eight bytes for each
+_NO_VALUES = (-1,) * len(Slot)
 
 
 class _Attribute(ctypes.Structure):
@@ -82,7 +83,8 @@ class CudaLauncher:
         self._lock = threading.Lock()  # the arguments are shared by all threads
         self._slots = ctypes.create_string_buffer(_SLOTS.size)
         self._kept: list[Any] = []  # memory that the driver is given pointers into
-        self._maps: list[tuple[c_void_p, c_void_p]] = []  # each tensor map, and the slot of its address
+        self._maps: list[tuple[int, c_void_p, c_void_p]] = []  # each tensor map, between its slot and the value there
+        self._last: Sequence[float] = _NO_VALUES  # weights stay put, and the allocator often returns the same output
         self._launches = [self._lay_out(call, compiled(call, target)) for call in calls]
         self._launch, self._readdress = _driver().cuLaunchKernelEx, _driver().cuTensorMapReplaceAddress
 
@@ -90,9 +92,11 @@ class CudaLauncher:
         """`values` has one number or address for each `Slot`."""
         with self._lock:
             _SLOTS.pack_into(self._slots, 0, *values)
-            for tensor_map, address in self._maps:
-                if self._readdress(tensor_map, address):
+            last, self._last = self._last, _NO_VALUES  # so that a failure leaves no map taken for up to date
+            for slot, tensor_map, address in self._maps:
+                if values[slot] != last[slot] and self._readdress(tensor_map, address):
                     self._again(self._readdress, tensor_map, address)
+            self._last = values
             for config, reference, function, parameters in self._launches:
                 config.stream = stream
                 if self._launch(reference, function, parameters, None):
@@ -158,7 +162,7 @@ class CudaLauncher:
                 0,  # zeros past the edges
             )
         )
-        self._maps.append((c_void_p(address), c_void_p.from_buffer(self._slots, 8 * leaf.slot)))
+        self._maps.append((int(leaf.slot), c_void_p(address), c_void_p.from_buffer(self._slots, 8 * leaf.slot)))
         return address
 
     def _keep(self, value: Any) -> int:

@@ -56,7 +56,7 @@ def describe_gpu(gpu: "torch._C._CudaDeviceProperties") -> Target:
     return Target(
         arch,
         gpu.multi_processor_count,
-        gpu.shared_memory_per_block_optin,
+        gpu.shared_memory_per_block_optin,  # type: ignore[attr-defined]
         nominal_bytes_per_us * _REACHABLE_BANDWIDTH or typical.bytes_per_us,
         typical.flops_per_us * gpu.multi_processor_count / typical.sms,
     )

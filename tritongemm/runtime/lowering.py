@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import gcd, prod
+from typing import Any
 
 from tritongemm.kernels.hopper import hopper_gemm
 from tritongemm.kernels.portable import portable_gemm
@@ -14,7 +15,7 @@ from tritongemm.kernels.tensor_map import Mapped
 from tritongemm.kernels.write import Job
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
-from tritongemm.policy.limits import shares_an_sm
+from tritongemm.policy.limits import residents
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
 from tritongemm.policy.target import Target
@@ -22,7 +23,9 @@ from tritongemm.policy.units import units_of
 from tritongemm.runtime.arguments import epilogue, mapped, outputs, strided
 from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Slot
 
-KNOBS = {"prefetch": 0, "early": 0, "registers": None}
+# Steps of weights that a decoding kernel prefetches. On an H200, 4 gain 2%; 16, or any in other kernels, lose.
+_PREFETCH_STEPS = 4
+_REGISTERS = {2: 128, 3: 80}  # for each of 256 threads, where this many programs share an SM
 _PARTIALS = Pointer(Slot.PARTIALS, "fp32", WIDEST_ACCESS)
 _PACKED = {Slot.A: Slot.PACKED_A, Slot.B: Slot.PACKED_B}
 
@@ -56,6 +59,7 @@ class Lowering:
         problem, config, dependent = self.problem, self.config, self.target.dependent_launch
         operands = (strided(problem.a, Slot.A), strided(problem.b, Slot.B), self._outs)
         shared = (epilogue(self.fusion), self._work(problem.a, problem.b), self._tiling())
+        arguments: tuple[Any, ...]
         if config.schedule == "stacked":
             kernel, arguments = stacked_gemm, (*operands, *shared, Constant(config.stack))
         else:
@@ -82,6 +86,8 @@ class Lowering:
         staging = staging_for(config, problem.out, problem.halves)
         maps = (mapped(*each, problem.batch, staging.rows, staging.cols) for each in outputs(problem, self.fusion))
         clustered = config.cluster and self.units.split > 0
+        transposes_tf32 = problem.tf32 and sources[0].transposed.value
+        rereads = config.schedule == "paired" and len(config.pieces) > 1
         job = Job(
             sources,
             (strided(problem.a, Slot.A), strided(problem.b, Slot.B)) if problem.exact_fp32 else None,
@@ -89,18 +95,18 @@ class Lowering:
             _PARTIALS,
             epilogue(self.fusion),
             self._work(),
-            int(clustered),
-            KNOBS["prefetch"],
-            KNOBS["early"],
-            self._tiling(registers=problem.exact_fp32 or (problem.tf32 and sources[0].transposed.value)),
+            None if config.schedule == "pingpong" else int(clustered),
+            _PREFETCH_STEPS if config.wide <= 32 else 0,
+            self._tiling(registers=problem.exact_fp32 or transposes_tf32 or rereads),
         )
+        sharing = residents(config, problem, self.target)
         return KernelCall(
             hopper_gemm,
             self._name,
             (job,),
-            self.units.count if clustered else min(self.units.count, self.target.sms * KNOBS.get("ctas", 1)),
+            self.units.count if clustered else min(self.units.count, self.target.sms * sharing),
             config.num_warps,
-            registers=128 if shares_an_sm(config, problem, self.target) and KNOBS["registers"] is None else KNOBS["registers"],
+            registers=_REGISTERS.get(sharing),
             cluster=self.units.parts if clustered else 1,
             dependent=True,
         )
