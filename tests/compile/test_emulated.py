@@ -33,6 +33,9 @@ def device(monkeypatch):
         pytest.param(Config(64, 64, 64, 4, 3, "pingpong", split_k=2, split_tail=True), BF16, "nn", False, id="tail"),
         pytest.param(Config(128, 32, 64, 4, 3, "paired"), HALF, "tn", True, id="paired, repacked, stored by threads"),
         pytest.param(Config(64, 24, 32, 4, 3, "cooperative", split_k=2), BF16, "nn", False, id="pieces, workspace"),
+        pytest.param(
+            Config(48, 128, 64, 4, 3, "paired", split_k=2, cluster=True, swap=True), BF16, "nt", False, id="edge"
+        ),
         pytest.param(Config(64, 64, 64), BF16, "nt", False, id="portable"),
     ],
 )

@@ -41,6 +41,8 @@ class Kernel:
         self.parameter_bytes = {name: int(bits) // 8 * int(count or 1) for bits, name, count in parameters}
         self.threads = int(re.search(r"\.(?:req|max)ntid (\d+)", head)[1])
         self.code, self.labels = [], {}
+        tables = re.findall(r"([$\w]+):\s*\.branchtargets([^;]*)", body)
+        self.branch_targets = {name: re.findall(r"[$\w]+", labels) for name, labels in tables}
         for statement in body.split(";"):
             before, text = re.fullmatch(r"(?s)((?:[\s{}]|[$\w]+:(?!:))*)(.*)", statement).groups()
             self.labels |= dict.fromkeys(re.findall(r"[$\w]+", before), len(self.code))

@@ -140,6 +140,12 @@ def branch(group, operands):
     group.next = target if group.active.all() else np.where(group.active, target, group.next)
 
 
+@instruction(r"brx\.idx(?:\.uni)?")
+def branch_by_index(group, operands):
+    index, table = operands
+    branch(group, [group.kernel.branch_targets[table][group.uniform(index)]])
+
+
 @instruction("ret")
 def leave(group, operands):
     if any(group.stores.groups) or group.stores.open:

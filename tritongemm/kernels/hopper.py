@@ -35,13 +35,14 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
         number, first, steps = unit_of(job.work, unit, job.tiling.k)
         tile = tile_of(job.work, number, job.tiling.m, job.tiling.n // job.tiling.halves, job.tiling.group)
         rows = first_rows(job, tile)
+        absent = gl.maximum(tile.row + job.tiling.m - job.work.m, 0) // max(job.tiling.grain, 1)
         if unit == gl.program_id(0):
             if job.tiling.swap:  # the weights set out for the L2 while the kernel before this one ends
                 for step in range(first, first + gl.minimum(steps, job.prefetch_steps)):
                     prefetch_block(job.sources[0], tile.at, rows[0], step * job.tiling.k, NAME)
             ptx.wait_for_earlier_kernels()
         for step in range(first, first + steps):
-            fill(ring, stage, phase, job.sources, tile.at, rows, step * job.tiling.k)
+            fill(ring, stage, phase, job.sources, tile.at, rows, step * job.tiling.k, job.work.m, absent, job.tiling)
             stage, phase = next_stage(ring, stage, phase)
     ptx.let_next_kernel_start()
     if job.clustered is not None:
@@ -83,6 +84,8 @@ def consume(
 def hopper_gemm(job: Job, NAME: gl.constexpr) -> None:
     for index in gl.static_range(len(job.sources)):
         prefetch_map(job.sources[index], NAME)
+        if len(job.sources[index].edge) > 0:
+            prefetch_map(job.sources[index].edge[0], NAME)
     if job.out.mapped is not None:
         prefetch_map(job.out.mapped[0], NAME)
     bands: gl.constexpr = job.sources[0].rows // job.tiling.band

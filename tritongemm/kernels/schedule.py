@@ -18,6 +18,7 @@ class Tiling(NamedTuple):
     teams: Any
     band: Any
     swap: Any
+    grain: Any  # rows of A that are loaded or left out together at the edge, or 0 if all are loaded
     registers: Any  # the tall operand passes through registers
 
 

@@ -7,11 +7,19 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 
+class Edge(NamedTuple):
+    """A second map of a matrix, whose box ends with its last rows. TMA is slow to fill in the rows past them."""
+
+    parameter: Any
+    map: Any
+
+
 class Mapped(NamedTuple):
     """A tensor map. It leaves out the batch dimensions along which its matrix is broadcast."""
 
     parameter: Any  # the map's place among the kernel's parameters, by which PTX finds it
     map: Any
+    edge: tuple[Edge, ...]  # at most one
     batched: tuple[Any, ...]  # for each batch dimension, whether the map has it
     planes: Any  # 3 where the next dimension holds the pieces of fp32 values
     halves: Any  # 2 where a block takes half its rows from each half of the matrix, through one more dimension
@@ -58,7 +66,7 @@ def _registers(count: int) -> str:
 
 
 @gluon.jit
-def prefetch_map(mapped: Mapped, KERNEL: gl.constexpr) -> None:
+def prefetch_map(mapped: gl.tuple, KERNEL: gl.constexpr) -> None:
     """Fetch the map itself, which the first copy would otherwise wait for."""
     code: gl.constexpr = _with_map(KERNEL, mapped.parameter, "prefetch.tensormap [map]")
     gl.inline_asm_elementwise(code, "=r", [], dtype=gl.int32, is_pure=False, pack=1)

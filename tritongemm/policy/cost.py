@@ -8,6 +8,7 @@ from math import log2
 from typing import NamedTuple
 
 from tritongemm.policy.config import Config
+from tritongemm.policy.limits import edge_grain
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import Units
@@ -22,6 +23,8 @@ class Demand(NamedTuple):
     narrow_loads: float  # 0 for 16-byte accesses, up to 7 for single 16-bit elements
     straddling: float  # share of the loads whose rows do not start on cache lines
     short_rows: float  # in one step, of less than a cache line: the copy engine takes as long for those
+    fillers: float  # lines past the edges that one step of the worst tile has the copy engine fill in
+    filling: float  # the same for the average tile
     narrow_stores: float
     filled: float  # share of a tile that lies inside the output
     arithmetic: float  # whether the activation takes exponentials
@@ -51,6 +54,8 @@ class Prices(NamedTuple):
     unpipelined_step: float  # single elements cannot be copied asynchronously
     straddling: float
     short_row_us: float
+    filler_us: float
+    crowded_filler_us: float  # all SMs queue for the same fill
     shared_reads: float  # SMs that read the same block wait for each other
     narrow_store: float
     arithmetic: float
@@ -103,6 +108,7 @@ def times(d: Demand, gpu: Prices, kernel: KernelPrices) -> Times:
         """Each unit's time over some waves, and then the time that they take together."""
         tensor_cores = steps * step * (1 + gpu.crowded_step * busy) + tiles * kernel.pause * effort
         loads = steps * d.step_kb * awkward * _overlapped(3, gpu.load_us_per_kb, gpu.crowded_load * busy)
+        loads = loads + steps * (gpu.filler_us * d.fillers + gpu.crowded_filler_us * d.filling * busy)
         stores = tiles * kernel.store * effort
         on_chip = _overlapped(gpu.overlap, tensor_cores, loads, stores)
         return tensor_cores, loads, stores, _overlapped(gpu.memory_overlap, on_chip, memory * share)
@@ -131,6 +137,8 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
     written = problem.bytes_of(out) * (1 + fusion.keeps_sums * problem.halves)
     read = problem.bytes_of(problem.a) + problem.bytes_of(problem.b)
     read += problem.bytes_of(fusion.addend) if fusion.addend else 0
+    past_m, past_n = -problem.m % (edge_grain(config, problem) or config.block_m), -problem.n % config.block_n
+    lines = config.on_hopper * config.block_k * itemsize / LINE
     short_pieces = sum(piece < 64 for piece in config.pieces)
 
     def mean(measure: Callable[[Matrix], float]) -> float:
@@ -146,6 +154,8 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
         narrow_loads=0 if config.on_hopper else mean(_narrow),
         straddling=mean(lambda matrix: max(matrix.row_stride, matrix.col_stride) * itemsize % LINE > 0) * (not copied),
         short_rows=config.on_hopper * (problem.a if config.swap else b).column_major * config.block_k * short_pieces,
+        fillers=(past_m + past_n) * lines,
+        filling=(past_m / cdiv(problem.m, config.block_m) + past_n / cdiv(problem.n, config.block_n)) * lines,
         narrow_stores=0 if out.tma_writable else 1 + _narrow(out),
         filled=rows * cols / (config.block_m * config.block_n),
         arithmetic=(fusion.activation not in (None, "relu")) / problem.halves,

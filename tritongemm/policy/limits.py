@@ -38,6 +38,18 @@ def residents(config: Config, problem: Problem, target: Target) -> int:
     return max(min(target.shared_bytes // (shared_bytes(config, problem, target) + RESERVED_BYTES), most), 1)
 
 
+def edge_grain(config: Config, problem: Problem) -> int:
+    """The last tile loads A's rows up to a multiple of this and no further; 0 where it loads a whole block.
+
+    On an H200, 63 rows past the edge double the time of a 64-row tile. Rows can be left out only where they run
+    along K, and not in fp32, where stale values would send the tile to be mended.
+    """
+    if not config.on_hopper or problem.exact_fp32 or problem.a.column_major:
+        return 0
+    pieces = config.pieces if config.swap else (config.tall,)
+    return min(pieces[0] // 8, pieces[-1])
+
+
 def objections(config: Config, problem: Problem, target: Target) -> Iterator[str]:
     """Each reason why `config` cannot run `problem` on `target`."""
     rules = {"portable": _portable_rules, "stacked": _stacked_rules}.get(config.schedule, _hopper_rules)

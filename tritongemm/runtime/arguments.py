@@ -6,8 +6,8 @@ from typing import Any
 
 from tritongemm.kernels.activations import FUNCTIONS
 from tritongemm.kernels.epilogue import Epilogue, Strided
-from tritongemm.kernels.tensor_map import Mapped
-from tritongemm.policy.problem import Fusion, Matrix, Problem
+from tritongemm.kernels.tensor_map import Edge, Mapped
+from tritongemm.policy.problem import Fusion, Matrix, Problem, cdiv
 from tritongemm.runtime.call import Constant, Integer, NextParameter, Pointer, Scalar, Slot, TensorMap
 
 
@@ -39,10 +39,19 @@ def mapped(
     shape, strides = zip(*dims, (stored.rows // halves, stored.row_stride), (stored.cols, 1), strict=True)
     return Mapped(
         NextParameter(),
-        TensorMap(slot, matrix.dtype, shape, strides, (1,) * len(dims) + block, halves == 2, tf32),
+        TensorMap(slot, matrix.dtype, shape, strides, (1,) * len(dims) + block, halves == 2, tf32, block[0]),
+        (),
         tuple(Constant(stride != 0) for stride in matrix.batch_strides[: len(batch)]),
         *map(Constant, (planes, halves, rows, transposed)),
     )
+
+
+def with_edge(source: Mapped, whole: bool, left: int, grain: int) -> Mapped:
+    """Adds the map for a last block with only `left` rows. `whole` is whether any tile comes before the last."""
+    rows = source.map.rows
+    edge = source.map._replace(rows=cdiv(left, grain) * grain if 0 < left < rows else 0)
+    full = source.map._replace(rows=rows if whole or left >= rows else 0)
+    return source._replace(map=full, edge=(Edge(NextParameter(), edge),))
 
 
 def outputs(problem: Problem, fusion: Fusion) -> list[tuple[Matrix, Slot]]:

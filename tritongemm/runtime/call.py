@@ -55,6 +55,7 @@ class TensorMap(NamedTuple):
     block: tuple[int, ...]
     halved: bool  # the block's rows are really two runs, one for each index of the dimension before them
     tf32: bool  # the copy engine rounds what it loads
+    rows: int  # of the block's that are loaded; 0 if this launch never uses the map
 
 
 class NextParameter(NamedTuple):

@@ -144,6 +144,7 @@ class CudaLauncher:
         rank = len(leaf.shape)
         strides = [stride * ITEMSIZE[leaf.dtype] for stride in leaf.strides[:-1]]
         block = list(box["block_size"])
+        block[-2] = min(block[-2], leaf.rows or 1)
         if leaf.halved:
             block[-3:-1] = 2, block[-2] // 2
         _check(
@@ -162,7 +163,8 @@ class CudaLauncher:
                 0,  # zeros past the edges
             )
         )
-        self._maps.append((int(leaf.slot), c_void_p(address), c_void_p.from_buffer(self._slots, 8 * leaf.slot)))
+        if leaf.rows:
+            self._maps.append((int(leaf.slot), c_void_p(address), c_void_p.from_buffer(self._slots, 8 * leaf.slot)))
         return address
 
     def _keep(self, value: Any) -> int:

@@ -15,12 +15,12 @@ from tritongemm.kernels.tensor_map import Mapped
 from tritongemm.kernels.write import Job
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
-from tritongemm.policy.limits import residents
+from tritongemm.policy.limits import edge_grain, residents
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import units_of
-from tritongemm.runtime.arguments import epilogue, mapped, outputs, strided
+from tritongemm.runtime.arguments import epilogue, mapped, outputs, strided, with_edge
 from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Slot
 
 # Steps of weights that a decoding kernel prefetches. On an H200, 4 gain 2%; 16, or any in other kernels, lose.
@@ -82,7 +82,7 @@ class Lowering:
     def _hopper(self) -> KernelCall:
         problem, config = self.problem, self.config
         tall, wide = (Slot.B, Slot.A) if config.swap else (Slot.A, Slot.B)
-        sources = (self._source(tall, config.tall), *(self._source(wide, piece) for piece in config.pieces))
+        sources = (*self._sources(tall, (config.tall,)), *self._sources(wide, config.pieces))
         staging = staging_for(config, problem.out, problem.halves)
         maps = (mapped(*each, problem.batch, staging.rows, staging.cols) for each in outputs(problem, self.fusion))
         clustered = config.cluster and self.units.split > 0
@@ -111,12 +111,17 @@ class Lowering:
             dependent=True,
         )
 
-    def _source(self, slot: Slot, rows: int) -> Mapped:
-        problem = self.problem
+    def _sources(self, slot: Slot, pieces: tuple[int, ...]) -> Iterator[Mapped]:
+        problem, config = self.problem, self.config
+        grain = edge_grain(config, problem) if slot is Slot.A else 0
         matrix, halves = (problem.a, 1) if slot is Slot.A else (problem.b.transposed, problem.halves)
         if copy := self.copies.get(slot):
             matrix, slot = copy.copy.transposed if copy.transposed else copy.copy, _PACKED[slot]
-        return mapped(matrix, slot, problem.batch, rows, self.config.block_k, halves, problem.tf32)
+        left = (problem.m - 1) % config.block_m + 1
+        for rows in pieces:
+            source = mapped(matrix, slot, problem.batch, rows, config.block_k, halves, problem.tf32)
+            yield with_edge(source, problem.m > config.block_m, left, grain) if grain else source
+            left -= rows
 
     def _add_parts(self) -> KernelCall:
         problem, config, units = self.problem, self.config, self.units
@@ -139,7 +144,8 @@ class Lowering:
     def _tiling(self, registers: bool = False) -> Tiling:
         config = self.config
         tile = (config.block_m, config.block_n, config.block_k, self.problem.halves, config.group_m)
-        return Tiling(*map(Constant, (*tile, config.num_stages, config.teams, config.band, config.swap, registers)))
+        ring = (config.num_stages, config.teams, config.band, config.swap, edge_grain(config, self.problem))
+        return Tiling(*map(Constant, (*tile, *ring, registers)))
 
     def _work(self, a: Matrix | None = None, b: Matrix | None = None) -> Work:
         """A size states its divisor only where a masked access runs along it, so that M usually states none."""
