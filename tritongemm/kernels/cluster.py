@@ -37,7 +37,9 @@ def add_shared_parts(
 ) -> None:
     """Each team adds its share of the tile over all parts, in their order, and finishes it."""
     layout: gl.constexpr = gl.BlockedLayout([1, 4], [32, 1], [gl.num_warps(), 1], [1, 0])
-    count: gl.constexpr = gl.num_warps() * (128 if tiling.m * tiling.n > 8192 else 64 if tiling.m * tiling.n > 4096 else 32)
+    count: gl.constexpr = gl.num_warps() * (
+        128 if tiling.m * tiling.n > 8192 else 64 if tiling.m * tiling.n > 4096 else 32
+    )
     per_row: gl.constexpr = tiling.n // tiling.halves // 4
     total = gl.minimum(work.m - tile.row, tiling.m) * per_row
     lanes = gl.arange(0, 4, gl.SliceLayout(0, layout))[None, :]

@@ -13,6 +13,7 @@ from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Matrix, Probl
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import Units
 
+
 class Demand(NamedTuple):
     waves: float  # units on the busiest SM
     full_steps: float  # of the waves that fill every SM
