@@ -63,8 +63,8 @@ def _ranked(task: Task, target: Target, exhaustive: bool) -> list[Config]:
     kept: list[Config] = []
     splits: Counter[Config] = Counter()
     for each in candidates:
-        splits[each.form] += 1
-        if splits[each.form] <= _MOST_SPLITS and each.times.total <= _SLOWEST_RANKED * candidates[0].times.total:
+        splits[each.form.config] += 1
+        if splits[each.form.config] <= _MOST_SPLITS and each.times.total <= _SLOWEST_RANKED * candidates[0].times.total:
             kept.append(each.config)
     return kept[:_MOST_RANKED]
 

@@ -1,0 +1,135 @@
+"""Times the cost model's candidates on the suite and on random shapes. Run as `python -m bench.sweep`, on Hopper.
+
+It trades the benchmark's rests and rounds for breadth: `bench.fit` needs many points more than it needs exact ones.
+"""
+
+import json
+import math
+import multiprocessing
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+import typer
+from rich.progress import track
+
+from tritongemm.benchmark.case import FLAT_VARIANTS, Case
+from tritongemm.benchmark.products import Inputs, product_of
+from tritongemm.benchmark.suite import builtin_suite, read_suite
+from tritongemm.benchmark.targets import floor_us
+from tritongemm.benchmark.timing import Graph
+from tritongemm.policy.choice import ranking
+from tritongemm.policy.config import Config
+from tritongemm.policy.target import Target
+from tritongemm.runtime.device import target_of
+from tritongemm.tuning.compiling import compile_config
+from tritongemm.tuning.tasks import task_of
+
+MEASUREMENTS = Path(__file__).with_name("sweep.csv.gz")
+GPU = torch.device("cuda", 0)
+LONGEST_US, GRAPH_US, MOST_CALLS = 700, 300, 24
+MOST_CANDIDATES, MOST_SPLITS, SLOWEST = 32, 3, 1.5
+REST = 14  # times a graph's arithmetic, which keeps the GPU from throttling
+
+
+def random_cases(seed: int, scale: float) -> Iterator[Case]:
+    rng = random.Random(seed)
+
+    def size(least: int, most: int, multiple: int = 8) -> int:
+        return max(round(math.exp(rng.uniform(math.log(least), math.log(most))) / multiple), 1) * multiple
+
+    def layout() -> str:
+        return rng.choices(["nt", "nn", "tn"], [6, 3, 2])[0]
+
+    def epilogue() -> str:
+        return rng.choice(["gelu", "residual", "swiglu"])
+
+    families: list[tuple[int, Callable[[], Case]]] = [
+        (40, lambda: Case(size(1, 48, 1), size(512, 40000, 64), size(512, 16384, 64))),
+        (80, lambda: Case(size(40, 1500), size(256, 16384, 64), size(256, 16384, 64), layout=layout())),
+        (22, lambda: Case(size(16, 768), size(16, 768), size(40, 1024), layout=layout())),
+        (36, lambda: Case(size(1024, 16384), size(512, 16384, 64), size(128, 8192, 64), layout=layout())),
+        (8, lambda: Case(size(4096, 500000), size(8, 128), size(64, 8192))),
+        (8, lambda: Case(size(16, 512), size(16, 512), size(8192, 300000, 64), layout="tn")),
+        (4, lambda: Case(size(1024, 30000), size(256, 8192), 16)),
+        (24, lambda: Case(size(8, 1024), size(16, 1024), size(40, 1024), batch=size(8, 4096, 1))),
+        (26, lambda: Case(size(8, 4096, 1), size(32, 8192) + 1, size(40, 4096) + 1)),
+        (10, lambda: Case(size(8, 8192, 1), size(200, 50000) + 1, size(128, 4096, 64))),
+        (24, lambda: Case(size(16, 32768), size(512, 8192, 64), size(128, 4096, 64), variant=epilogue())),
+        (46, lambda: Case(size(4, 8192, 4), size(32, 8192), size(40, 8192), "fp32", layout())),
+        (24, lambda: Case(size(4, 8192, 4), size(64, 8192), size(64, 8192), "tf32", layout())),
+    ]
+    for count, draw in families:
+        yield from (draw() for _ in range(round(count * scale)))
+
+
+def candidates(case: Case, gpu: Target) -> list[Config]:
+    """Each likely kernel's best split, then its second and third."""
+    problem, fusion, _ = task_of(case)
+    ranked = ranking(problem, fusion, gpu)
+    seen: Counter[Config] = Counter()
+    turns = []
+    for each in ranked:
+        seen[each.form.config] += 1
+        if seen[each.form.config] <= MOST_SPLITS and each.times.total <= SLOWEST * ranked[0].times.total:
+            turns.append((seen[each.form.config], each.config))
+    return [config for _, config in sorted(turns, key=lambda turn: turn[0])][:MOST_CANDIDATES]
+
+
+def record(call: Callable[..., object], input_sets: list[Inputs], pool: tuple[int, int]) -> Graph:
+    """Without `torch.cuda.graph`, which empties the allocator's cache each time."""
+    call(*input_sets[0])
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(pool)
+    for inputs in input_sets:
+        call(*inputs)
+    graph.capture_end()
+    return Graph(graph, len(input_sets))
+
+
+def times_us(case: Case, configs: list[Config], gpu: Target) -> list[float]:
+    """Torch's time, then each config's."""
+    product, pool = product_of(case), torch.cuda.graph_pool_handle()
+    calls = min(max(int(GRAPH_US / floor_us(case, case.problem.bytes, gpu)), 2), MOST_CALLS)
+    input_sets = [product.inputs(GPU) for _ in range(calls)]
+    eviction = torch.zeros(torch.cuda.get_device_properties(GPU).L2_cache_size, dtype=torch.int16, device=GPU)
+    with product.torch_flags():
+        contenders = (product.eager, *(product_of(case, config).ours for config in configs))
+        graphs = [record(call, input_sets, pool) for call in contenders]
+
+    def cold_us(graph: Graph) -> float:
+        time.sleep(REST * calls * floor_us(case, 0, gpu) / 1e6)
+        eviction.max()
+        return graph.call_us()
+
+    return [min(cold_us(graph), cold_us(graph)) for graph in graphs]
+
+
+def main(seed: int = 1, scale: float = 1.0, suite: bool = True, out: Path = MEASUREMENTS) -> None:
+    gpu = target_of(GPU)
+    if gpu is None or not gpu.is_hopper:
+        raise SystemExit("The cost model is for Hopper GPUs, and this is none.")
+    cases = [case for case in read_suite(builtin_suite()) if suite and case.kind not in FLAT_VARIANTS]
+    cases += [case for case in random_cases(seed, scale) if floor_us(case, 4 * case.problem.bytes, gpu) < LONGEST_US]
+    plan = {case: configs for case in cases if (configs := candidates(case, gpu))}
+    with multiprocessing.get_context("fork").Pool() as workers:
+        jobs = [(task_of(case), config) for case, configs in plan.items() for config in configs]
+        workers.starmap(partial(compile_config, target=gpu), jobs)
+    rows = []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for case, configs in track(plan.items(), "Timing"):
+            torch_us, *ours = times_us(case, configs, gpu)
+            shared = asdict(case) | {"bytes_per_us": gpu.bytes_per_us, "torch_us": torch_us}
+            rows += [shared | {"config": json.dumps(asdict(c)), "us": us} for c, us in zip(configs, ours, strict=True)]
+            torch.cuda.empty_cache()
+    pd.DataFrame(rows).round(2).to_csv(out, index=False)
+
+
+if __name__ == "__main__":
+    typer.run(main)
