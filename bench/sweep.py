@@ -19,6 +19,7 @@ import torch
 import typer
 from rich.progress import track
 
+from tritongemm.benchmark.accuracy import relative_distance
 from tritongemm.benchmark.case import FLAT_VARIANTS, Case
 from tritongemm.benchmark.products import Inputs, product_of
 from tritongemm.benchmark.suite import builtin_suite, read_suite
@@ -35,6 +36,7 @@ MEASUREMENTS = Path(__file__).with_name("sweep.csv.gz")
 GPU = torch.device("cuda", 0)
 LONGEST_US, GRAPH_US, MOST_CALLS = 700, 300, 24
 MOST_CANDIDATES, MOST_SPLITS, SLOWEST = 32, 3, 1.5
+MOST_DISTANCE = 0.01  # from torch's result: a wrong kernel must not be priced
 REST = 14  # times a graph's arithmetic, which keeps the GPU from throttling
 
 
@@ -84,7 +86,6 @@ def candidates(case: Case, gpu: Target) -> list[Config]:
 
 def record(call: Callable[..., object], input_sets: list[Inputs], pool: tuple[int, int]) -> Graph:
     """Without `torch.cuda.graph`, which empties the allocator's cache each time."""
-    call(*input_sets[0])
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(pool)
     for inputs in input_sets:
@@ -100,8 +101,12 @@ def times_us(case: Case, configs: list[Config], gpu: Target) -> list[float]:
     input_sets = [product.inputs(GPU) for _ in range(calls)]
     eviction = torch.zeros(torch.cuda.get_device_properties(GPU).L2_cache_size, dtype=torch.int16, device=GPU)
     with product.torch_flags():
-        contenders = (product.eager, *(product_of(case, config).ours for config in configs))
-        graphs = [record(call, input_sets, pool) for call in contenders]
+        expected = product.eager(*input_sets[0])
+        contenders = [product_of(case, config).ours for config in configs]
+        for config, call in zip(configs, contenders, strict=True):
+            if not relative_distance(call(*input_sets[0]), expected) < MOST_DISTANCE:
+                raise ArithmeticError(f"{config} gives a wrong result for {case}")
+        graphs = [record(call, input_sets, pool) for call in (product.eager, *contenders)]
 
     def cold_us(graph: Graph) -> float:
         time.sleep(REST * calls * floor_us(case, 0, gpu) / 1e6)
@@ -111,23 +116,30 @@ def times_us(case: Case, configs: list[Config], gpu: Target) -> list[float]:
     return [min(cold_us(graph), cold_us(graph)) for graph in graphs]
 
 
-def main(seed: int = 1, scale: float = 1.0, suite: bool = True, out: Path = MEASUREMENTS) -> None:
+def plan_for(gpu: Target, seed: int, scale: float) -> dict[Case, list[Config]]:
+    cases = [case for case in read_suite(builtin_suite()) if case.kind not in FLAT_VARIANTS]
+    cases += [case for case in random_cases(seed, scale) if floor_us(case, 4 * case.problem.bytes, gpu) < LONGEST_US]
+    return {case: configs for case in cases if (configs := candidates(case, gpu))}
+
+
+def rows_for(case: Case, configs: list[Config], gpu: Target, stream: torch.cuda.Stream) -> list[dict[str, object]]:
+    with torch.cuda.stream(stream):
+        torch_us, *ours = times_us(case, configs, gpu)
+    torch.cuda.empty_cache()
+    shared = asdict(case) | {"bytes_per_us": gpu.bytes_per_us, "torch_us": torch_us}
+    return [shared | {"config": json.dumps(asdict(c)), "us": us} for c, us in zip(configs, ours, strict=True)]
+
+
+def main(seed: int = 1, scale: float = 1.0, out: Path = MEASUREMENTS) -> None:
     gpu = target_of(GPU)
     if gpu is None or not gpu.is_hopper:
         raise SystemExit("The cost model is for Hopper GPUs, and this is none.")
-    cases = [case for case in read_suite(builtin_suite()) if suite and case.kind not in FLAT_VARIANTS]
-    cases += [case for case in random_cases(seed, scale) if floor_us(case, 4 * case.problem.bytes, gpu) < LONGEST_US]
-    plan = {case: configs for case in cases if (configs := candidates(case, gpu))}
+    plan = plan_for(gpu, seed, scale)
     with multiprocessing.get_context("fork").Pool() as workers:
         jobs = [(task_of(case), config) for case, configs in plan.items() for config in configs]
         workers.starmap(partial(compile_config, target=gpu), jobs)
-    rows = []
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for case, configs in track(plan.items(), "Timing"):
-            torch_us, *ours = times_us(case, configs, gpu)
-            shared = asdict(case) | {"bytes_per_us": gpu.bytes_per_us, "torch_us": torch_us}
-            rows += [shared | {"config": json.dumps(asdict(c)), "us": us} for c, us in zip(configs, ours, strict=True)]
-            torch.cuda.empty_cache()
+    stream = torch.cuda.Stream()  # the default one cannot be captured
+    rows = [row for case, configs in track(plan.items(), "Timing") for row in rows_for(case, configs, gpu, stream)]
     pd.DataFrame(rows).round(2).to_csv(out, index=False)
 
 

@@ -1,5 +1,8 @@
 """What only a GPU can show: huge offsets and grids, graphs, streams, threads and memory."""
 
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -93,3 +96,10 @@ def test_inference_allocates_only_the_output_and_copies_no_broadcast_batch(devic
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     result = tg.gemm(a, b, bias=bias, activation="gelu")
     assert torch.cuda.memory_stats()["requested_bytes.all.peak"] - before == result.nbytes
+
+
+@pytest.mark.hopper
+def test_a_first_call_needs_no_c_compiler(tmp_path):
+    script = "import torch, tritongemm as tg; x = torch.ones(512, 512, device='cuda'); print(tg.mm(x, x).min().item())"
+    bare = os.environ | {"PATH": "", "CC": str(tmp_path / "none"), "TRITON_CACHE_DIR": str(tmp_path)}
+    assert float(subprocess.check_output([sys.executable, "-c", script], env=bare)) == 512

@@ -14,7 +14,7 @@ from tritongemm.kernels.ring import Ring, advance, allocate_barriers, allocate_r
 from tritongemm.kernels.schedule import Tile, tile_of, unit_count, unit_of
 from tritongemm.kernels.staged import allocate_staging, drain
 from tritongemm.kernels.tensor_map import prefetch_block, prefetch_map
-from tritongemm.kernels.write import Job, fp32_slices, slices_of, write
+from tritongemm.kernels.write import Job, fp32_slices, prefetch_terms, slices_of, write
 
 
 @gluon.jit
@@ -44,6 +44,7 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
         for step in range(first, first + steps):
             fill(ring, stage, phase, job.sources, tile.at, rows, step * job.tiling.k, job.work.m, absent, job.tiling)
             stage, phase = next_stage(ring, stage, phase)
+        prefetch_terms(job, tile)
     ptx.let_next_kernel_start()
     if job.clustered is not None:
         if job.clustered:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from tritongemm.kernels import cluster, fp32
-from tritongemm.kernels.epilogue import Epilogue, finish, halve
+from tritongemm.kernels import cluster, fp32, ptx
+from tritongemm.kernels.epilogue import Epilogue, finish, halve, pointers
 from tritongemm.kernels.multiply import accumulator_layout
 from tritongemm.kernels.schedule import Tile, Tiling, Work
 from tritongemm.kernels.split_k import store_part
@@ -26,6 +26,25 @@ class Job(NamedTuple):
     clustered: Any  # split tiles are added inside a cluster, not through `partials`; None for ping-pong
     prefetch_steps: Any
     tiling: Tiling
+
+
+@gluon.jit
+def prefetch_terms(job: Job, tile: Tile) -> None:
+    """Start the tile's bias and addend toward the L2. Each slice of the epilogue would wait for memory in turn."""
+    lanes = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
+    width: gl.constexpr = job.tiling.n // job.tiling.halves
+    last_col = gl.minimum(tile.col + width, job.work.n) - 1
+    if job.epilogue.bias is not None:
+        for half in gl.static_range(job.tiling.halves):
+            cols = gl.minimum(tile.col + 2 * lanes, last_col) + half * job.work.n
+            ptx.prefetch(job.epilogue.bias.base + cols * job.epilogue.bias.col_stride)
+    addend = job.epilogue.residual if job.epilogue.addend is None else job.epilogue.addend
+    if addend is not None:
+        line: gl.constexpr = 1024 // addend.base.dtype.element_ty.primitive_bitwidth
+        last_row = gl.minimum(tile.row + job.tiling.m, job.work.m) - 1
+        for top in range(tile.row, last_row + 1, 128):
+            for col in range(tile.col, last_col + 1, line):
+                ptx.prefetch(pointers(addend, tile.at, gl.minimum(top + lanes, last_row), col))
 
 
 @gluon.jit
