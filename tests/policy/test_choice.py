@@ -1,0 +1,57 @@
+"""The untuned choice runs on its GPU and keeps its promises of memory and compiles, whatever the prices are."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tritongemm.policy import Problem, limits, target_named
+from tritongemm.policy.choice import choose, ranking
+from tritongemm.policy.copies import copied_bytes, workspace_bytes
+from tritongemm.policy.portions import portions_of
+from tritongemm.policy.problem import Fusion, Matrix
+from tritongemm.policy.target import TARGETS
+
+HOPPER = target_named("sm90")
+sizes = st.builds(lambda bits, more: 2**bits + more, st.integers(0, 16), st.sampled_from([0, 1, 8, 24]))
+
+
+def problems(dtypes):
+    layouts, batches = st.sampled_from(["nn", "nt", "tn", "tt"]), st.sampled_from([1, 1, 3, 500])
+    return st.builds(Problem.dense, sizes, sizes, sizes, st.sampled_from(dtypes), layouts, batches)
+
+
+@given(problems(["bf16", "fp32", "tf32"]), st.booleans(), st.booleans())
+def test_the_choice_can_run(problem, invariant, gated):
+    problem = replace(problem, batch_invariant=invariant)
+    if gated and problem.n % 2 == 0:
+        problem = replace(
+            problem, gated=True, out=Matrix.dense(problem.dtype, problem.batch, problem.m, problem.n // 2)
+        )
+    for target in TARGETS.values():
+        config = choose(problem, Fusion(), target)
+        limits.check(config, problem, target)
+        assert config.split_k == 1 or not invariant
+
+
+@given(problems(["fp32"]))
+def test_fp32_needs_at_most_its_operands_and_half_again_and_at_most_a_gibibyte(problem):
+    config = choose(problem, Fusion(), HOPPER)
+    portions = [each.problem for each in portions_of(problem, Fusion(), config)]
+    extra = max(copied_bytes(config, each) + workspace_bytes(config, each, HOPPER) for each in portions)
+    assert extra <= min(1.5 * (problem.bytes_of(problem.a) + problem.bytes_of(problem.b)), 2**30)
+    assert sum(each.flops for each in portions) == problem.flops
+
+
+@pytest.mark.parametrize(("n", "k", "dtype"), [(4096, 4096, "bf16"), (50257, 768, "fp16"), (1024, 14336, "fp32")])
+def test_a_layer_has_at_most_eight_mainloops_for_two_thousand_rows(n, k, dtype):
+    configs = (choose(Problem.dense(m, n, k, dtype), Fusion(), HOPPER) for m in range(1, 2001, 7))
+    assert len({replace(config, split_k=1, split_tail=False, cluster=False) for config in configs}) <= 8
+
+
+@pytest.mark.parametrize("sms", [5, 14, 16])
+def test_a_slice_of_a_gpu_with_fewer_sms_than_a_gpc_is_priced(sms):
+    ranked = ranking(Problem.dense(16, 64, 4096), Fusion(), replace(HOPPER, sms=sms))
+    assert any(each.split.cluster for each in ranked)
+    assert all(each.demand.waves >= 1 for each in ranked)
