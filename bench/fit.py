@@ -42,7 +42,8 @@ class Points(NamedTuple):
         return values.scatter_reduce(0, self.case, values, "amin", include_self=False)[self.case]
 
     def predicted(self, gpu: Tensor, kernels: Tensor) -> Tensor:
-        return times(self.demand, Prices(*gpu.exp()), KernelPrices(*kernels.exp()[self.entry].T)).total.log()
+        total = times(self.demand, Prices(*gpu.exp()), KernelPrices(*kernels.exp()[self.entry].T)).total
+        return torch.as_tensor(total).log()
 
 
 def read_points(path: Path, menu: Menu) -> Points:
@@ -51,7 +52,7 @@ def read_points(path: Path, menu: Menu) -> Points:
     for number, (_, group) in enumerate(groups):
         first = group.iloc[:1].to_dict("records")[0]
         case = Case(**{field.name: first[field.name] for field in fields(Case)})
-        problem, fusion, _ = task_of(case)
+        problem, fusion = task_of(case)
         gpu = replace(TARGETS["sm90"], bytes_per_us=first["bytes_per_us"])
         measured = {Config(**json.loads(config)): us for config, us in zip(group.config, group.us, strict=True)}
         rows += [

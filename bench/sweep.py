@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -73,7 +74,7 @@ def random_cases(seed: int, scale: float) -> Iterator[Case]:
 
 def candidates(case: Case, gpu: Target) -> list[Config]:
     """Each likely kernel's best split, then its second and third."""
-    problem, fusion, _ = task_of(case)
+    problem, fusion = task_of(case)
     ranked = ranking(problem, fusion, gpu)
     seen: Counter[Config] = Counter()
     turns = []
@@ -84,7 +85,7 @@ def candidates(case: Case, gpu: Target) -> list[Config]:
     return [config for _, config in sorted(turns, key=lambda turn: turn[0])][:MOST_CANDIDATES]
 
 
-def record(call: Callable[..., object], input_sets: list[Inputs], pool: tuple[int, int]) -> Graph:
+def record(call: Callable[..., object], input_sets: list[Inputs], pool: Any) -> Graph:
     """Without `torch.cuda.graph`, which empties the allocator's cache each time."""
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(pool)

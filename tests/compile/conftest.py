@@ -1,6 +1,9 @@
-"""Every kernel that these tests compile is checked for a value that a loop assigns and Triton then drops."""
+"""Every kernel that these tests compile is checked for two faults that Triton lets through in silence."""
+
+import re
 
 import pytest
+import triton
 from triton.compiler.code_generator import CodeGenerator
 
 
@@ -27,3 +30,21 @@ def loops_carry_what_they_assign(monkeypatch):
 
     monkeypatch.setattr(CodeGenerator, "set_value", recording)
     monkeypatch.setattr(CodeGenerator, "_find_carries", checking)
+
+
+@pytest.fixture(autouse=True)
+def operands_in_registers_are_waited_for(monkeypatch):
+    """The assembler keeps a running product's registers safe only up to the next branch, and Triton counts on more."""
+    compile = triton.compile
+
+    def checking(*arguments, **options):
+        kernel, running = compile(*arguments, **options), False
+        for line in kernel.asm.get("ptx", "").splitlines():
+            if re.search(r"wgmma\.mma_async.*\}, \{", line):
+                running = True
+            elif re.search(r"wgmma\.wait_group\S* 0;", line):
+                running = False
+            assert not (running and re.search(r"\bbra\b", line)), f"{kernel.name} branches while a product runs"
+        return kernel
+
+    monkeypatch.setattr(triton, "compile", checking)

@@ -65,15 +65,18 @@ def test_tf32(device):
     schedules.test_tf32_rounds_its_operands(Config(128, 64, 32, 4, 3, "paired"), "tn", device)
 
 
-@pytest.mark.parametrize(
-    ("format", "dtype"), [(None, BF16), ("lossless", BF16), ("fp8", BF16), ("int8", HALF), ("int4", HALF)]
-)
+@pytest.mark.parametrize(("format", "dtype"), [("lossless", BF16), ("fp8", BF16), ("int8", HALF), ("int4", HALF)])
 def test_a_flat_format(format, dtype, device):
     flat.test_every_format(device, format, dtype)
 
 
+def test_a_flat_weight_in_pieces_in_a_cluster(device):
+    config = flat.on_hopper(24, 128, 128, 4, 2, "paired", split_k=2, cluster=True)
+    flat.test_hoppers_schedules_decode_it(device, "int4", 32, config, False)
+
+
 def test_unpacking(device):
-    flat.test_many_rows_unpack_the_same_weight(device, "lossless")
+    flat.test_unpacking_gives_the_same_weight(device, "lossless")
 
 
 def cases_of(test):
@@ -94,11 +97,12 @@ def arguments_of(names, rows):
             yield list(zip(names, getattr(row, "values", row), strict=True))
 
 
-# Three need streams or graphs, and the last would take minutes.
+# Three need streams or graphs, and the last two would take minutes.
 LEFT_OUT = (
     schedules.test_repeats_beside_a_competing_stream_give_the_same_bits,
     schedules.test_a_dependent_launch_waits_for_the_product_before_it,
     flat.test_a_graph_captures_the_first_call_and_sees_a_weight_written_just_before,
+    flat.test_a_busy_gpu_decodes_no_step_over_one_that_still_runs,
     fp32.test_a_product_whose_copies_pass_the_limit_runs_in_portions,
 )
 GPU_TESTS = [

@@ -9,9 +9,9 @@ from ground_truth import OWN_DESCRIPTORS
 from support import among_nans, assert_accurate, assert_like_torch, error, on_our_kernels, randn
 
 import tritongemm as tg
-from tritongemm.policy.flat import MOST_FLAT_ROWS
+from tritongemm.policy.rules import MOST_FLAT_ROWS
 
-N, K = 150, 328  # a ragged band, a ragged chunk and a ragged group
+N, K = 150, 328  # a ragged tile, a ragged chunk and a ragged group
 FORMATS = [None, "lossless", "fp8", "int8", "int4"]
 KINDS = [(format, torch.bfloat16) for format in FORMATS] + [(format, torch.float16) for format in FORMATS[2:]]
 
@@ -54,11 +54,11 @@ def test_one_hot_rows_read_back_each_weight_exactly(device, format, dtype):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_many_rows_unpack_the_same_weight(device, format):
+def test_unpacking_gives_the_same_weight(device, format):
     flat, weight = packed(format, device)
-    picks = torch.eye(K, dtype=weight.dtype, device=device).repeat(MOST_FLAT_ROWS // K + 1, 1)
+    picks = torch.eye(K, dtype=weight.dtype, device=device)
     with on_our_kernels(calls=1):
-        assert torch.equal(tg.linear(picks, flat)[:K], weight.T)
+        assert torch.equal(tg.linear(picks, flat, config=tg.Config(128, 64, 64)), weight.T)
 
 
 def test_lossless_infinities_and_nan_stay_in_their_own_rows_and_columns(device):
@@ -90,9 +90,9 @@ def test_padding_adds_nothing_where_code_zero_would_overflow(device):
 @pytest.mark.parametrize(
     "config",
     [
-        tg.Config(16, 64, 256, split_k=2),
-        tg.Config(32, 128, 64, num_stages=4, split_k=4),
-        tg.Config(16, 32, 32),  # too shallow for a chunk, so the dense kernel runs it
+        tg.Config(16, 64, 256, split_k=2, flat_b=True),
+        tg.Config(32, 128, 64, num_stages=4, split_k=4, flat_b=True),
+        tg.Config(16, 32, 32, flat_b=True),  # too shallow for a chunk, so the dense kernel runs it
         OWN_DESCRIPTORS[-1],
     ],
     ids=str,
@@ -101,6 +101,43 @@ def test_one_packed_weight_serves_every_config(device, config):
     flat, weight = packed("lossless", device)
     x = randn(40, K, device=device)
     assert_like_torch(tg.linear(x, flat, config=config), F.linear, x, weight)
+
+
+def on_hopper(*sizes, **options):
+    return tg.Config(*sizes, swap=True, flat_b=True, **options)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    ("format", "group_size", "config", "gated"),
+    [
+        ("int4", 32, on_hopper(16, 64, 128, 4, 2, "cooperative", split_k=2, cluster=True), False),
+        ("int4", 128, on_hopper(48, 128, 64, 4, 3, "paired", split_k=3), False),
+        ("lossless", 128, on_hopper(24, 128, 128, 4, 2, "paired", split_k=2, cluster=True), False),
+        ("int8", 128, on_hopper(24, 256, 64, 4, 3, "paired"), False),
+        ("lossless", 128, on_hopper(16, 128, 128, 4, 2, "cooperative"), True),
+        ("fp8", 128, on_hopper(32, 256, 64, 8, 3, "cooperative", split_k=2, cluster=True), True),
+    ],
+    ids=str,
+)
+def test_hoppers_schedules_decode_it(device, format, group_size, config, gated):
+    flat, weight = packed(format, device, group_size=group_size)
+    x, bias = among_nans(randn(53, K, device=device), pitch=K + 8), randn(N, device=device)
+
+    def layer(x, weight, bias):
+        y = F.linear(x, weight, bias)
+        return F.silu(y[:, : N // 2]) * y[:, N // 2 :] if gated else y
+
+    result = tg.linear(x, flat, bias, activation="swiglu" if gated else None, config=config)
+    assert_like_torch(result, layer, x, weight, bias, slack=slack(format))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("config", [None, tg.Config(128, 128, 64, 4, 4, flat_b=True)], ids=str)
+def test_a_busy_gpu_decodes_no_step_over_one_that_still_runs(device, config):
+    flat, weight = packed("int8", device, 14336, 4096)
+    x = randn(512, 4096, device=device)
+    assert_like_torch(tg.linear(x, flat, config=config), F.linear, x, weight, slack=slack("int8"))
 
 
 @pytest.mark.parametrize(("format", "parts"), [("lossless", 1), ("int8", 2)])
@@ -112,7 +149,7 @@ def test_the_whole_epilogue_on_a_batch_that_cannot_fold(device, format, parts):
         gate, up = F.linear(x, weight, bias).chunk(2, -1)
         return F.silu(gate) * up + residual
 
-    config = tg.Config(16, 64, 128, split_k=parts)
+    config = tg.Config(16, 64, 128, split_k=parts, flat_b=True)
     result = tg.linear(x.transpose(0, 1), flat, bias, activation="swiglu", residual=residual, config=config)
     assert_like_torch(result, layer, x.transpose(0, 1), weight, bias, residual, slack=slack(format))
 

@@ -119,12 +119,10 @@ def test_the_cost_model_prunes_and_a_named_kernel_joins():
     assert {each.config for each in ranking(task.problem, task.fusion, HOPPER)} | set(pruned) == set(whole)
 
 
-@pytest.mark.parametrize(("m", "kernels"), [(16, {True}), (256, {True, False}), (4096, {False})])
 @pytest.mark.parametrize("arch", ["sm90", "sm89"])
-def test_a_flat_weight_races_its_own_kernel_and_unpacking(arch, m, kernels):
-    task = task_of(Case(m, 4096, 4096, variant="int4"))
-    configs = shortlist(task, target_named(arch))
-    assert len(configs) > 4 and {task.runs_flat(config) for config in configs} == kernels
+def test_a_flat_weight_races_its_own_kernel_and_unpacking(arch):
+    configs = shortlist(task_of(Case(256, 4096, 4096, variant="int4")), target_named(arch), exhaustive=True)
+    assert {config.flat_b for config in configs} == {True, False}
 
 
 @pytest.mark.gpu

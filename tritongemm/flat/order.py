@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tritongemm.flat.rows import Rows, blocks_of
-from tritongemm.policy.flat import BAND, CHUNK, OUTLIER_WORDS, Layout
-from tritongemm.policy.problem import cdiv
+from tritongemm.policy.flat import OUTLIER_WORDS, Layout
 
 
 class Field(NamedTuple):
@@ -31,8 +30,7 @@ _FIELDS = {
         *(Field(3, 4 * plane, 4, plane, 11) for plane in range(3)),
     ],
 }
-# [band, row, chunk, run, pair, lane, half] to [band, chunk, pair, row, lane, run, half], and back.
-_TO_LANES, _FROM_LANES = (0, 2, 4, 1, 5, 3, 6), (0, 3, 1, 5, 2, 4, 6)
+_RUN = 32  # columns: four pairs, for each of four lanes
 
 
 def shuffle(layout: Layout, rows_at: Callable[[slice], Rows], device: torch.device) -> Tensor:
@@ -43,7 +41,7 @@ def shuffle(layout: Layout, rows_at: Callable[[slice], Rows], device: torch.devi
         rows = rows_at(block)
         codes, table = _regions(words, layout, block)
         _write_codes(codes, _padded(rows.codes, layout), layout)
-        table.copy_(F.pad(rows.table, (0, 0, 0, -len(rows.table) % BAND)).unflatten(0, (len(table), BAND)).mT)
+        table.copy_(rows.table)
         found.append(rows.outliers)
     if not layout.has_outliers:
         return words
@@ -59,50 +57,50 @@ def shuffle(layout: Layout, rows_at: Callable[[slice], Rows], device: torch.devi
 
 def unshuffle(words: Tensor, layout: Layout, block: slice) -> Rows:
     codes, table = _regions(words, layout, block)
-    height, start, end = block.stop - block.start, 0, 0
+    start = end = 0
     if layout.has_outliers:
         starts = words[layout.starts_at :]
         start, end = int(starts[block.start]), int(starts[block.stop])
     return Rows(
-        _read_codes(codes, layout)[:height, : layout.k],
-        table.mT.flatten(0, 1)[:height].contiguous(),
+        _read_codes(codes, layout)[:, : layout.k],
+        table,
         words[layout.outliers_at :][start * OUTLIER_WORDS : end * OUTLIER_WORDS].view(end - start, OUTLIER_WORDS),
     )
 
 
 def _regions(words: Tensor, layout: Layout, block: slice) -> tuple[Tensor, Tensor]:
-    """A block's codes, as half words `[band, chunk, ...]`, and its table, as `[band, group, row]`."""
-    bands = slice(block.start // BAND, cdiv(block.stop, BAND))
-    inner = (BAND, CHUNK) if layout.format == "plain" else (layout.bits // 4, BAND, 4, 2, 2)
-    codes = words[: layout.table_at].view(torch.int16).view(layout.bands, layout.chunks, *inner)
-    return codes[bands], words[layout.table_at : layout.starts_at].view(layout.bands, layout.groups, BAND)[bands]
+    """A block's half words, as `[plane, row, run, lane and half]` or if plain as `[row, column]`, and its table."""
+    halves = words[: layout.table_at].view(torch.int16)
+    table = words[layout.table_at : layout.starts_at].view(layout.n, layout.groups)[block]
+    if layout.format == "plain":
+        return halves.view(layout.n, layout.padded_k)[block], table
+    return halves.view(layout.planes, layout.n, layout.padded_k // _RUN, 8)[:, block], table
 
 
 def _padded(codes: Tensor, layout: Layout) -> Tensor:
-    """As `[band, row, chunk, column]`. The padding meets zeros in a product, so it must decode to finite values."""
-    padded = F.pad(codes, (0, -layout.k % CHUNK, 0, -len(codes) % BAND))
-    if layout.format == "int4" and layout.k % CHUNK:
-        padded[: len(codes), layout.k :] = codes[:, -1:]  # code 0 times the group's scale might overflow
-    return padded.reshape(len(padded) // BAND, BAND, layout.chunks, CHUNK)
+    """The padding meets zeros in a product, so it must decode to finite values."""
+    padded = F.pad(codes, (0, layout.padded_k - layout.k))
+    if layout.format == "int4" and layout.padded_k > layout.k:
+        padded[:, layout.k :] = codes[:, -1:]  # code 0 times the group's scale might overflow
+    return padded
 
 
 def _write_codes(planes: Tensor, codes: Tensor, layout: Layout) -> None:
     if layout.format == "plain":
-        planes.copy_(codes.transpose(1, 2))
+        planes.copy_(codes)
         return
-    pairs = codes.unflatten(3, (2, 4, 4, 2)).permute(_TO_LANES).contiguous()
+    pairs = codes.reshape(*planes.shape[1:3], 4, 8)
     for pair, source, width, plane, place in _FIELDS[layout.bits]:
-        planes[:, :, plane].bitwise_or_(_moved(pairs[:, :, pair], source, width, place))
+        planes[plane].bitwise_or_(_moved(pairs[:, :, pair], source, width, place))
 
 
 def _read_codes(planes: Tensor, layout: Layout) -> Tensor:
-    shape = (len(planes) * BAND, layout.chunks * CHUNK)
     if layout.format == "plain":
-        return planes.transpose(1, 2).reshape(shape)
-    pairs = planes.new_zeros(*planes.shape[:2], 4, *planes.shape[3:])
+        return planes
+    pairs = planes.new_zeros(*planes.shape[1:3], 4, 8)
     for pair, source, width, plane, place in _FIELDS[layout.bits]:
-        pairs[:, :, pair].bitwise_or_(_moved(planes[:, :, plane], place, width, source))
-    return pairs.permute(_FROM_LANES).reshape(shape)
+        pairs[:, :, pair].bitwise_or_(_moved(planes[plane], place, width, source))
+    return pairs.flatten(1)
 
 
 def _moved(bits: Tensor, source: int, width: int, place: int) -> Tensor:

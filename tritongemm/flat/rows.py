@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from tritongemm.policy.flat import BAND, Layout
+from tritongemm.policy.flat import Layout
 from tritongemm.policy.problem import cdiv
 
 # Torch's temporaries are several times their block, so sixteen blocks keep them near the size of the weight.
@@ -20,6 +20,5 @@ class Rows(NamedTuple):
 
 
 def blocks_of(layout: Layout) -> Iterator[slice]:
-    """The rows, in whole bands."""
-    height = BAND * max(cdiv(layout.bands, _BLOCKS), cdiv(_LEAST_BLOCK, BAND * max(layout.k, 1)))
+    height = max(cdiv(layout.n, _BLOCKS), cdiv(_LEAST_BLOCK, max(layout.k, 1)))
     return (slice(top, min(top + height, layout.n)) for top in range(0, layout.n, height))

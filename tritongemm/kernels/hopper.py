@@ -9,6 +9,8 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from tritongemm.kernels import cluster, given_name, ptx
+from tritongemm.kernels.decode import from_codes
+from tritongemm.kernels.formats import prefetch_side
 from tritongemm.kernels.multiply import from_registers, from_shared
 from tritongemm.kernels.ring import Ring, advance, allocate_barriers, allocate_ring, fill, next_stage
 from tritongemm.kernels.schedule import Tile, tile_of, unit_count, unit_of
@@ -40,6 +42,8 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
             if job.tiling.swap:  # the weights set out for the L2 while the kernel before this one ends
                 for step in range(first, first + gl.minimum(steps, job.prefetch_steps)):
                     prefetch_block(job.sources[0], tile.at, rows[0], step * job.tiling.k, NAME)
+            if job.sources[0].packed > 1:
+                prefetch_side(job.weight, gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])))
             ptx.wait_for_earlier_kernels()
         for step in range(first, first + steps):
             fill(ring, stage, phase, job.sources, tile.at, rows, step * job.tiling.k, job.work.m, absent, job.tiling)
@@ -67,12 +71,14 @@ def consume(
             if pingpong:
                 mbarrier.wait(turns.index(TEAM), (taken // 2 + 1 - TEAM) & 1)
                 sums = from_shared(job.sources, ring, stage, phase, steps, turns.index(1 - TEAM), job.tiling, band)
+            elif job.sources[0].packed > 1:
+                sums = from_codes(job, ring, stage, phase, unit, tile, first, steps, band)
             elif job.tiling.registers:
                 sums = from_registers(job.sources, ring, stage, phase, steps, job.tiling, band)
             else:
                 sums = from_shared(job.sources, ring, stage, phase, steps, None, job.tiling, band)
             ptx.wait_for_earlier_kernels()
-            if job.operands is None:
+            if job.sources[1].planes == 1:
                 slices = slices_of(job, sums)
             else:
                 slices = fp32_slices(job, sums[0], tile, first, steps, band)

@@ -39,10 +39,10 @@ def zero_sums(sources: gl.tuple, tiling: Tiling) -> gl.tuple:
 
 @gluon.jit
 def tall_block(
-    sources: gl.tuple, ring: Ring, stage: gl.tensor, tiling: Tiling, BAND: gl.constexpr
+    sources: gl.tuple, ring: Ring, index: gl.tensor, tiling: Tiling, BAND: gl.constexpr
 ) -> gl.shared_memory_descriptor:
     """This team's band of the tall operand, as `[rows, K]`."""
-    block = ring.blocks[0].index(stage)
+    block = ring.blocks[0].index(index)
     if tiling.band < sources[0].rows:
         block = block.slice(BAND * tiling.band, tiling.band, 1 if sources[0].transposed else 0)
     return block.permute((1, 0)) if sources[0].transposed else block

@@ -30,8 +30,8 @@ def _fma_of_halves(a: tl.tensor, b: tl.tensor, c: tl.tensor, HALF: tl.constexpr,
 @triton.jit
 def fma(a: tl.tensor, b: tl.tensor, c: tl.tensor, DTYPE: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
     """`a * b + c` in each half. `b` and `c` may be constants."""
-    b, c = tl.zeros_like(a) | b, tl.zeros_like(a) | c
     if not PTX:
+        b, c = tl.zeros_like(a) | b, tl.zeros_like(a) | c
         return _fma_of_halves(a, b, c, 0, DTYPE) | _fma_of_halves(a, b, c, 1, DTYPE)
     elif DTYPE.is_bf16():
         return tl.inline_asm_elementwise("fma.rn.bf16x2 $0, $1, $2, $3;", "=r,r,r,r", [a, b, c], tl.uint32, True, 1)
@@ -48,8 +48,7 @@ def add(a: tl.tensor, b: tl.tensor, DTYPE: tl.constexpr, PTX: tl.constexpr) -> t
 @triton.jit
 def and_or(a: tl.tensor, b: tl.tensor, c: tl.tensor, PTX: tl.constexpr) -> tl.tensor:
     """`a & b | c`. Left to itself, the assembler spends an instruction on each constant."""
-    b, c = tl.zeros_like(a) | b, tl.zeros_like(a) | c
     if PTX:
         return tl.inline_asm_elementwise("lop3.b32 $0, $1, $2, $3, 0xea;", "=r,r,r,r", [a, b, c], tl.uint32, True, 1)
     else:
-        return a & b | c
+        return a & (tl.zeros_like(a) | b) | c

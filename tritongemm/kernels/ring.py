@@ -90,7 +90,7 @@ def fill(
     mbarrier.wait(ring.empty.index(stage), phase ^ 1)
     full = ring.full.index(stage)
     whole: gl.constexpr = _bytes(ring.blocks.type.types) // ring.full.shape[0]
-    itemsize: gl.constexpr = sources[0].map.dtype.primitive_bitwidth // 8
+    itemsize: gl.constexpr = sources[1].map.dtype.primitive_bitwidth // 8
     if tiling.grain == 0 or absent == 0:
         mbarrier.expect(full, whole)
     else:

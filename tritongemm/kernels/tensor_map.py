@@ -21,10 +21,11 @@ class Mapped(NamedTuple):
     map: Any
     edge: tuple[Edge, ...]  # at most one
     batched: tuple[Any, ...]  # for each batch dimension, whether the map has it
-    planes: Any  # 3 where the next dimension holds the pieces of fp32 values
+    planes: Any  # more than 1 where the next dimension holds the pieces of fp32 values, or a flat weight's planes
     halves: Any  # 2 where a block takes half its rows from each half of the matrix, through one more dimension
     rows: Any  # of a block
     transposed: Any  # the map's last two dimensions are the block's columns and rows
+    packed: Any  # columns in one element: more than 1 in a flat weight's words
 
 
 @gluon.jit
@@ -40,7 +41,7 @@ def coordinates(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor, PL
     if mapped.transposed:
         where += (col, row)
     else:
-        where += (row, col)
+        where += (row, col // mapped.packed)
     return where
 
 
@@ -79,9 +80,10 @@ def prefetch_block(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor,
     width: gl.constexpr = mapped.map.block_shape[rank - 1]
     box: gl.constexpr = max(mapped.map.layout.swizzle_byte_width, 16) * 8 // mapped.map.layout.element_bitwidth
     code: gl.constexpr = _with_map(KERNEL, mapped.parameter, _prefetch_box(rank))
-    for offset in gl.static_range(0, width, box):
-        if mapped.transposed:
-            where = coordinates(mapped, at, row + offset, col)
-        else:
-            where = coordinates(mapped, at, row, col + offset)
-        gl.inline_asm_elementwise(code, _registers(rank), where, dtype=gl.int32, is_pure=False, pack=1)
+    for plane in gl.static_range(mapped.planes):
+        for offset in gl.static_range(0, width, box):
+            if mapped.transposed:
+                where = coordinates(mapped, at, row + offset, col, plane)
+            else:
+                where = coordinates(mapped, at, row, col + offset * mapped.packed, plane)
+            gl.inline_asm_elementwise(code, _registers(rank), where, dtype=gl.int32, is_pure=False, pack=1)

@@ -18,7 +18,8 @@ class Job(NamedTuple):
     """What the producer and the consumers both read."""
 
     sources: tuple[Mapped, ...]  # the tall operand, then each piece of the wide one; all are seen as `[rows, K]`
-    operands: Any  # A and B as they were given, where fp32 sums may need mending
+    operands: Any  # A and B as they were given, to mend fp32 sums or to meet a flat weight's outliers
+    weight: Any  # the tall operand, if it is a flat weight
     out: Exit
     partials: Any
     epilogue: Epilogue

@@ -173,7 +173,7 @@ def _prepare(call: Call, keeps_sums: bool, measured_only: bool) -> Launch | str:
     if measured_only and not _is_measured(call.a.device) and not (entry and entry.beats_torch):
         return "unmeasured GPU"
     launch = tuned.planned(
-        lambda config: dense_plan(call._replace(config=config or call.config), problem, fusion, result), entry
+        lambda config: launch_for(call._replace(config=config or call.config), problem, fusion, result), entry
     )
     if keeps_sums:
         return keeping_sums(launch, result)
@@ -187,7 +187,7 @@ def task_of(call: Call, problem: Problem, fusion: Fusion) -> Task:
     return Task(problem, (geometry.addend_as_bias(fusion) if call.beta == 1 else None) or fusion)
 
 
-def dense_plan(call: Call, problem: Problem, fusion: Fusion, result: Result) -> Launch:
+def launch_for(call: Call, problem: Problem, fusion: Fusion, result: Result) -> Launch:
     target = target_of(call.a.device)
     assert target is not None
     from tritongemm.runtime.plan import make_plan  # needs Triton

@@ -8,6 +8,7 @@ from tritongemm.policy import limits
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import copied_bytes
 from tritongemm.policy.cost import Demand, Prices, Times, demand_of, spread, times
+from tritongemm.policy.flat import CHUNK
 from tritongemm.policy.menu import Entry, Menu
 from tritongemm.policy.portions import MOST_COPIED, portions_of
 from tritongemm.policy.problem import Fusion, Problem, cdiv
@@ -15,6 +16,7 @@ from tritongemm.policy.target import Target
 from tritongemm.policy.units import cut
 
 _MOST_WORKSPACE = 2**26
+_FEWEST_ROWS_TO_UNPACK = 128
 _FP32_EXTRA = 1.5  # times the operands
 
 
@@ -43,8 +45,12 @@ class Candidate(NamedTuple):
 
 
 def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:
+    precisions = ["16-bit" if problem.a.itemsize == 2 else problem.precision]
+    if problem.coded:
+        unpacks = problem.batch_count * problem.m >= _FEWEST_ROWS_TO_UNPACK and not problem.batch_invariant
+        precisions = [f"{problem.coded.bits}-bit codes", *precisions * unpacks]
     for entry in menu.entries:
-        if entry.precision == ("16-bit" if problem.a.itemsize == 2 else problem.precision):
+        if entry.precision in precisions:
             yield from (Form(entry, config) for config in _fitted(entry.config, problem, target))
 
 
@@ -55,9 +61,11 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
         if not config.on_hopper or (problem.exact_fp32 and config.block_k != 32):
             return
     elif problem.k <= config.block_k // 2:
-        config = replace(config, block_k=max(16, 1 << (problem.k - 1).bit_length()))
+        config = replace(config, block_k=max(CHUNK if config.flat_b else 16, 1 << (problem.k - 1).bit_length()))
     turned = replace(config, block_m=config.block_n, block_n=config.block_m, swap=config.on_hopper)
-    if config.on_hopper and problem.a.itemsize == 4:
+    if config.flat_b:
+        turns = [turned]
+    elif config.on_hopper and problem.a.itemsize == 4:
         turns = [config, turned]  # which operand is copied depends on it
     elif problem.m < problem.n and len(config.pieces) > 1:
         turns = [config, turned]

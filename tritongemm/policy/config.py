@@ -30,7 +30,8 @@ class Config:
         stack: how many whole matrices one program of the stacked schedule multiplies.
         store_buffers: how many slices of a tile each Hopper team may have on their way out; by default 2, and 1 in
             ping-pong. A short K gains more from these than from stages.
-        flat_b: the tiling is meant for a preshuffled B. On a dense B it changes nothing.
+        flat_b: decode a flat B in the mainloop, where the tiling allows it, and do not unpack it first. On a dense B it
+            changes nothing.
     """
 
     block_m: int
@@ -95,6 +96,8 @@ class Config:
         words += [f"{self.num_warps} warps", f"{self.num_stages} stages"]
         if self.swap:
             words.append("swapped")
+        if self.flat_b:
+            words.append("flat B")
         if self.store_buffers:
             words.append(f"{self.store_buffers} store buffers")
         if self.stack > 1:

@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from tritongemm.policy.config import Config
+from tritongemm.policy.limits import decoded
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import units_of
@@ -29,12 +30,14 @@ class Copy(NamedTuple):
 
 
 def copies_of(config: Config, problem: Problem) -> tuple[Copy | None, Copy | None]:
-    """For A and for B, each seen as `[rows, K]`, the copy that the Hopper mainloop reads in its place."""
+    """For A and for B, each seen as `[rows, K]`, the copy that the mainloop reads in its place."""
+    a, b = problem.a, problem.b.transposed
+    unpacked = Copy(b, b, (), 1, False) if problem.coded and not decoded(config, problem) else None
     if not config.on_hopper:
-        return None, None
+        return None, unpacked
     return (
-        _copy_of(problem.a, config, problem, wide=config.swap, gated=False),
-        _copy_of(problem.b.transposed, config, problem, wide=not config.swap, gated=problem.gated),
+        _copy_of(a, config, problem, wide=config.swap, gated=False),
+        unpacked or _copy_of(b, config, problem, wide=not config.swap, gated=problem.gated),
     )
 
 

@@ -8,7 +8,7 @@ from math import log2
 from typing import NamedTuple
 
 from tritongemm.policy.config import Config
-from tritongemm.policy.limits import edge_grain
+from tritongemm.policy.limits import decoded, edge_grain, stage_bits
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import Units
@@ -132,11 +132,11 @@ def _overlapped(power: float, *durations: float) -> float:
 def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, copied: int) -> Demand:
     """The demand apart from its units, which `spread` adds. `copied` is the size of the operands' copies."""
     rows, cols = _mean_side(problem.m, config.block_m), _mean_side(problem.n, config.block_n)
-    tall, wide = (cols, rows) if config.swap else (rows, cols)
     itemsize, b, out = problem.a.itemsize, problem.b.transposed, problem.out
-    wide_itemsize = 6 if config.on_hopper and problem.exact_fp32 else itemsize
+    a_bits, b_bits = stage_bits(config, problem)
     written = problem.bytes_of(out) * (1 + fusion.keeps_sums * problem.halves)
-    read = problem.bytes_of(problem.a) + problem.bytes_of(problem.b)
+    layout = decoded(config, problem)
+    read = problem.bytes_of(problem.a) + (4 * layout.words if layout else problem.bytes_of(problem.b))
     read += problem.bytes_of(fusion.addend) if fusion.addend else 0
     past_m, past_n = -problem.m % (edge_grain(config, problem) or config.block_m), -problem.n % config.block_n
     lines = config.on_hopper * config.block_k * itemsize / LINE
@@ -151,7 +151,7 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
         last_steps=0,
         last_busy=0,
         span=0,
-        step_kb=(tall * itemsize + wide * wide_itemsize) * _mean_side(problem.k, config.block_k) / 1024,
+        step_kb=(rows * a_bits + cols * b_bits) * _mean_side(problem.k, config.block_k) / 8192,
         narrow_loads=0 if config.on_hopper else mean(_narrow),
         straddling=mean(lambda matrix: max(matrix.row_stride, matrix.col_stride) * itemsize % LINE > 0) * (not copied),
         short_rows=config.on_hopper * (problem.a if config.swap else b).column_major * config.block_k * short_pieces,

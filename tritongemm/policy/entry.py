@@ -9,8 +9,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import NamedTuple
 
 from tritongemm.policy import limits
-from tritongemm.policy.config import Config, ConfigError
-from tritongemm.policy.flat import Layout, check_flat, runs_flat
+from tritongemm.policy.config import Config
 from tritongemm.policy.problem import Fusion, Problem, cdiv
 from tritongemm.policy.target import Target
 
@@ -20,17 +19,16 @@ _FEW_ROWS = 16
 
 
 class Task(NamedTuple):
-    """All that decides a product's kernels. `weight` is the layout of a flat B."""
+    """All that decides a product's kernels."""
 
     problem: Problem
     fusion: Fusion
-    weight: Layout | None = None
 
     @property
     def variant(self) -> str:
         """The kind of product, in the benchmark's words. A bias costs too little to make another kind."""
-        if self.weight:
-            return "flat" if self.weight.format == "plain" else self.weight.format
+        if flat := self.problem.flat:
+            return "flat" if flat.format == "plain" else flat.format
         if self.problem.batch_count > 1:
             return ""
         if isinstance(self.fusion.activation, str):
@@ -50,17 +48,10 @@ class Task(NamedTuple):
         unaligned = "" if problem.a.tma_readable and problem.b.tma_readable else "unaligned"
         return " ".join(filter(None, (f"{batch}Mx{problem.n}x{problem.k}", *words, unaligned)))
 
-    def runs_flat(self, config: Config) -> bool:
-        return self.weight is not None and runs_flat(config)
-
     def allows(self, config: Config, target: Target) -> bool:
         if config.split_k > 1 and not self.problem.may_split_k:
             return False
-        try:
-            (check_flat if self.runs_flat(config) else limits.check)(config, self.problem, target)
-        except ConfigError:
-            return False
-        return True
+        return not any(limits.objections(config, self.problem, target))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tritongemm.policy.config import Config, ConfigError
+from tritongemm.policy.flat import CHUNK, Layout
 from tritongemm.policy.problem import Problem
 from tritongemm.policy.staging import staging_bytes
 from tritongemm.policy.target import Target
@@ -13,10 +14,25 @@ LARGEST_CLUSTER = 8
 TMA_BATCH_DIMS = 3  # a tensor map has five dimensions
 
 
+def decoded(config: Config, problem: Problem) -> Layout | None:
+    """The flat weight, if this config's mainloop decodes it. Any other config runs on the unpacked weight."""
+    in_registers = config.schedule == "portable" or (config.swap and config.schedule != "pingpong")
+    return problem.coded if config.flat_b and in_registers and config.block_k % CHUNK == 0 else None
+
+
+def stage_bits(config: Config, problem: Problem) -> tuple[int, int]:
+    """Of an element of A and of B in shared memory. Hopper holds the wide side of fp32 as three bf16 pieces."""
+    if layout := decoded(config, problem):
+        return 16, layout.bits
+    if config.on_hopper and problem.exact_fp32:
+        return (48, 32) if config.swap else (32, 48)
+    return 8 * problem.a.itemsize, 8 * problem.b.itemsize
+
+
 def stage_bytes(config: Config, problem: Problem) -> int:
-    """One step's operands. Hopper holds the wide side of an fp32 product as three bf16 pieces."""
-    wide_itemsize = 6 if config.on_hopper and problem.exact_fp32 else problem.a.itemsize
-    return (config.tall * problem.a.itemsize + config.wide * wide_itemsize) * config.block_k
+    """One step's operands."""
+    a_bits, b_bits = stage_bits(config, problem)
+    return (config.block_m * a_bits + config.block_n * b_bits) * config.block_k // 8
 
 
 def shared_bytes(config: Config, problem: Problem, target: Target) -> int:
@@ -34,7 +50,9 @@ def residents(config: Config, problem: Problem, target: Target) -> int:
     """How many Hopper programs share an SM. They hide each other's latency, or let the next kernel start early."""
     if config.teams > 1 or config.num_warps > 4 or config.block_m * config.block_n > 64 * 64:
         return 1
-    most = 3 if config.block_m * config.block_n * config.block_k <= 64 * 16 * 64 else 2  # by their registers
+    layout = decoded(config, problem)
+    deepest = 64 if not layout else 256 if layout.planes == 1 else 128  # that three programs have registers for
+    most = 3 if config.block_m * config.block_n * config.block_k <= 64 * 16 * deepest else 2
     return max(min(target.shared_bytes // (shared_bytes(config, problem, target) + RESERVED_BYTES), most), 1)
 
 
@@ -114,7 +132,8 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
         yield config.block_k <= 64, "fp32 keeps its accuracy only with a block_k of 64 or less"
         yield _accumulators_fit(config.band * (2 * config.wide + config.block_k), config, target, 208)
     else:
-        yield _accumulators_fit(config.band * config.wide, config, target, 208)
+        operands = config.block_k // 2 if decoded(config, problem) else 0
+        yield _accumulators_fit(config.band * (config.wide + operands), config, target, 208)
 
 
 def _shared_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]]:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import gcd, prod
 
+from tritongemm.policy.flat import Layout
+
 ITEMSIZE = {"fp16": 2, "bf16": 2, "fp32": 4}
 GATED_ACTIVATIONS = ("swiglu", "geglu")
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", *GATED_ACTIVATIONS)
@@ -98,6 +100,7 @@ class Problem:
     may_split_k: bool = True
     batch_invariant: bool = False  # a row's sums must not depend on M or on the batch
     gated: bool = False  # the two halves of B's columns make one output, half as wide
+    flat: Layout | None = None  # B is stored so, and `b` is how it would lie once unpacked
 
     def __post_init__(self) -> None:
         if max(self.m, self.n, self.k, self.batch_count) > LARGEST_SIZE:
@@ -139,6 +142,11 @@ class Problem:
     @property
     def exact_fp32(self) -> bool:
         return self.precision == "fp32"
+
+    @property
+    def coded(self) -> Layout | None:
+        """The layout of a flat B that needs decoding. A plain one is read where it lies."""
+        return self.flat if self.flat and self.flat.format != "plain" else None
 
     @property
     def halves(self) -> int:

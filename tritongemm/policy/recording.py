@@ -35,11 +35,11 @@ def record(path: str, task: Task) -> None:
 
 
 def _line(task: Task) -> str:
-    problem, fusion, weight = task
+    problem, fusion = task
     if callable(fusion.activation):  # the user's own function cannot be written down
         fusion = replace(fusion, activation=None)
-    m, batch = (problem.m * problem.batch_count, 1) if weight else (problem.m, problem.batch_count)
-    exact = json.dumps([asdict(problem), asdict(fusion), weight], separators=(",", ":"))
+    m, batch = (problem.m * problem.batch_count, 1) if problem.flat else (problem.m, problem.batch_count)
+    exact = json.dumps([asdict(problem), asdict(fusion)], separators=(",", ":"))
     line = io.StringIO()
     cells = (m, problem.n, problem.k, problem.precision, task.layout, batch, task.variant, exact)
     csv.writer(line, lineterminator="\n").writerow(cells)
@@ -48,8 +48,8 @@ def _line(task: Task) -> str:
 
 def parse_task(cell: str) -> Task:
     try:
-        problem, fusion, weight = json.loads(cell)
-        task = Task(Problem(**_fields(problem)), Fusion(**_fields(fusion)), weight and Layout(*weight))
+        problem, fusion = map(_fields, json.loads(cell))
+        task = Task(Problem(**problem | {"flat": problem["flat"] and Layout(*problem["flat"])}), Fusion(**fusion))
         _ = task.name, hash(task)
     except (ValueError, TypeError, KeyError, AttributeError):
         raise ValueError("the task cell is not as TRITONGEMM_RECORD wrote it: empty it, or record again") from None

@@ -7,6 +7,7 @@ from typing import Any
 from tritongemm.kernels.activations import FUNCTIONS
 from tritongemm.kernels.epilogue import Epilogue, Strided
 from tritongemm.kernels.tensor_map import Edge, Mapped
+from tritongemm.policy.flat import WORD_COLUMNS, Layout
 from tritongemm.policy.problem import Fusion, Matrix, Problem, cdiv
 from tritongemm.runtime.call import Constant, Integer, NextParameter, Pointer, Scalar, Slot, TensorMap
 
@@ -26,13 +27,19 @@ def strided(matrix: Matrix, slot: Slot) -> Strided:
 
 
 def mapped(
-    matrix: Matrix, slot: Slot, batch: tuple[int, ...], rows: int, cols: int, halves: int = 1, tf32: bool = False
+    matrix: Matrix,
+    slot: Slot,
+    batch: tuple[int, ...],
+    rows: int,
+    cols: int,
+    halves: int = 1,
+    tf32: bool = False,
+    planes: int = 1,
 ) -> Mapped:
-    """Blocks of `rows` by `cols`. A batch stride beyond `batch` steps through the three pieces of fp32 values."""
+    """Blocks of `rows` by `cols`. With several `planes`, a batch stride beyond `batch` steps through them."""
     transposed = matrix.column_major
     block = (cols, rows) if transposed else (rows, cols)
     stored = matrix.transposed if transposed else matrix
-    planes = 3 if len(matrix.batch_strides) > len(batch) else 1
     dims = [(size, stride) for size, stride in zip((*batch, planes), matrix.batch_strides, strict=False) if stride]
     if halves == 2:
         dims.append((2, stored.rows // 2 * stored.row_stride))
@@ -42,8 +49,16 @@ def mapped(
         TensorMap(slot, matrix.dtype, shape, strides, (1,) * len(dims) + block, halves == 2, tf32, block[0]),
         (),
         tuple(Constant(stride != 0) for stride in matrix.batch_strides[: len(batch)]),
-        *map(Constant, (planes, halves, rows, transposed)),
+        *map(Constant, (planes, halves, rows, transposed, 1)),
     )
+
+
+def mapped_words(layout: Layout, batch: tuple[int, ...], rows: int, cols: int, halves: int) -> Mapped:
+    """`mapped` for a flat weight. The copy engine only moves the bits, so fp32 serves for the words' type."""
+    strides = (*[0] * len(batch), layout.n * layout.row_words * (layout.planes > 1))
+    words = Matrix("fp32", layout.n, layout.row_words, layout.row_words, 1, strides)
+    source = mapped(words, Slot.B, batch, rows, cols // WORD_COLUMNS, halves, planes=layout.planes)
+    return source._replace(packed=Constant(WORD_COLUMNS))
 
 
 def with_edge(source: Mapped, whole: bool, left: int, grain: int) -> Mapped:

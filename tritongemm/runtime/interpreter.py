@@ -12,18 +12,20 @@ from typing import Any
 import numpy as np
 import torch
 import triton.language as tl
+from triton import reinterpret
 from triton.runtime import interpreter
 
 from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Scalar, map_leaves
 
+_TYPES = {"fp16": tl.float16, "bf16": tl.bfloat16, "fp32": tl.float32, "i32": tl.int32}
 _lock = threading.Lock()  # the interpreter patches `tl` for the length of a launch
 
 
 def interpret(calls: Sequence[KernelCall], values: Sequence[Any]) -> None:
     def argument(leaf: Any) -> Any:
         match leaf:
-            case Pointer(slot):
-                return torch.empty(0) if values[slot] is None else values[slot].detach()
+            case Pointer(slot, dtype):  # a plain flat weight's words are read as its values
+                return torch.empty(0) if values[slot] is None else reinterpret(values[slot].detach(), _TYPES[dtype])
             case Scalar(slot):
                 return _scalar(values[slot], np.float32, tl.float32)
             case Integer(value, 64):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import gcd, prod
 from typing import Any
 
+from tritongemm.kernels.flat import flat_gemm
 from tritongemm.kernels.hopper import hopper_gemm
 from tritongemm.kernels.portable import portable_gemm
 from tritongemm.kernels.repack import Repack, repack
@@ -15,13 +16,14 @@ from tritongemm.kernels.tensor_map import Mapped
 from tritongemm.kernels.write import Job
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
-from tritongemm.policy.limits import edge_grain, residents
+from tritongemm.policy.limits import decoded, edge_grain, residents
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import units_of
-from tritongemm.runtime.arguments import epilogue, mapped, outputs, strided, with_edge
+from tritongemm.runtime.arguments import epilogue, mapped, mapped_words, outputs, strided, with_edge
 from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Slot
+from tritongemm.runtime.flat import flat_weight, unpack_call
 
 # Steps of weights that a decoding kernel prefetches. On an H200, 4 gain 2%; 16, or any in other kernels, lose.
 _PREFETCH_STEPS = 4
@@ -43,12 +45,17 @@ class Lowering:
         if workspace := workspace_bytes(config, problem, target):
             self.scratch[Slot.PARTIALS] = ("fp32", workspace // 4)
         self._outs = tuple(strided(*each) for each in outputs(problem, fusion))
-        self._name = config.kernel_name(problem.precision)
+        self._decoded = decoded(config, problem)
+        self._weight = flat_weight(self._decoded, target) if self._decoded else None
+        self._name = config.kernel_name(problem.precision) + (f"_{self._decoded.format}" if self._decoded else "")
         self.calls = list(self._calls()) if self.units.count else []
 
     def _calls(self) -> Iterator[KernelCall]:
-        if self.copies:
-            jobs = tuple(_repack_job(copy, slot) for slot, copy in self.copies.items())
+        copies = dict(self.copies)
+        if self.problem.coded and copies.pop(Slot.B, None) and self.problem.k:
+            yield unpack_call(self.problem.coded, self.target, Slot.PACKED_B)
+        if copies:
+            jobs = tuple(_repack_job(copy, slot) for slot, copy in copies.items())
             programs = sum(job.programs for job in jobs)
             yield KernelCall(repack, f"tg_repack_{self.problem.dtype}", (jobs,), programs, 4, dependent=True)
         yield self._hopper() if self.config.on_hopper else self._plain()
@@ -57,13 +64,15 @@ class Lowering:
 
     def _plain(self) -> KernelCall:
         problem, config, dependent = self.problem, self.config, self.target.dependent_launch
-        operands = (strided(problem.a, Slot.A), strided(problem.b, Slot.B), self._outs)
+        b = self._weight or strided(problem.b, Slot.PACKED_B if self.copies else Slot.B)
+        operands = (strided(problem.a, Slot.A), b, self._outs)
         shared = (epilogue(self.fusion), self._work(problem.a, problem.b), self._tiling())
         arguments: tuple[Any, ...]
         if config.schedule == "stacked":
             kernel, arguments = stacked_gemm, (*operands, *shared, Constant(config.stack))
         else:
-            kernel, arguments = portable_gemm, (*operands, _PARTIALS, *shared, Constant(self._method()))
+            kernel = flat_gemm if self._weight else portable_gemm
+            arguments = (*operands, _PARTIALS, *shared, Constant(self._method()))
         return KernelCall(
             kernel,
             self._name,
@@ -77,6 +86,9 @@ class Lowering:
     def _method(self) -> str:
         if self.problem.exact_fp32:
             return "pieces" if self.target.splits_fp32 else "fma"
+        if self._weight and self.target.is_hopper:
+            # Triton would leave a step running while the next one overwrites the registers that hold its operand.
+            return "fma"
         return "tf32" if self.problem.tf32 else "native"
 
     def _hopper(self) -> KernelCall:
@@ -88,9 +100,11 @@ class Lowering:
         clustered = config.cluster and self.units.split > 0
         transposes_tf32 = problem.tf32 and sources[0].transposed.value
         rereads = config.schedule == "paired" and len(config.pieces) > 1
+        operands = (strided(problem.a, Slot.A), strided(problem.b, Slot.B))
         job = Job(
             sources,
-            (strided(problem.a, Slot.A), strided(problem.b, Slot.B)) if problem.exact_fp32 else None,
+            operands if problem.exact_fp32 else operands[:1] if self._decoded and self._decoded.has_outliers else None,
+            self._weight,
             Exit(tuple(maps) if staging.by_tma else None, self._outs, Constant(staging)),
             _PARTIALS,
             epilogue(self.fusion),
@@ -113,13 +127,17 @@ class Lowering:
 
     def _sources(self, slot: Slot, pieces: tuple[int, ...]) -> Iterator[Mapped]:
         problem, config = self.problem, self.config
+        if slot is Slot.B and self._decoded:
+            yield mapped_words(self._decoded, problem.batch, config.tall, config.block_k, problem.halves)
+            return
         grain = edge_grain(config, problem) if slot is Slot.A else 0
         matrix, halves = (problem.a, 1) if slot is Slot.A else (problem.b.transposed, problem.halves)
         if copy := self.copies.get(slot):
             matrix, slot = copy.copy.transposed if copy.transposed else copy.copy, _PACKED[slot]
+        planes = copy.planes if copy else 1
         left = (problem.m - 1) % config.block_m + 1
         for rows in pieces:
-            source = mapped(matrix, slot, problem.batch, rows, config.block_k, halves, problem.tf32)
+            source = mapped(matrix, slot, problem.batch, rows, config.block_k, halves, problem.tf32, planes)
             yield with_edge(source, problem.m > config.block_m, left, grain) if grain else source
             left -= rows
 

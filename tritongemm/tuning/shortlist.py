@@ -10,7 +10,7 @@ from typing import Any
 from tritongemm.policy.choice import choose, ranking
 from tritongemm.policy.config import Config
 from tritongemm.policy.entry import Task
-from tritongemm.policy.flat import CHUNK, choose_flat
+from tritongemm.policy.limits import decoded
 from tritongemm.policy.problem import cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.translation import config_for
@@ -20,40 +20,14 @@ _MOST_RANKED = 14
 _MOST_SPLITS = 3  # of one tiling, so that a cost model that overrates it still leaves room for others
 _SLOWEST_RANKED = 2.0  # times the fastest prediction
 _MOST_HINTS = 8
-_MOST_UNPACKED = 4
-_FEWEST_ROWS_TO_UNPACK = 128
-
-
-def untuned(task: Task, target: Target) -> Config:
-    """What the policy chooses with no table."""
-    flat = task.weight and choose_flat(task.problem, task.weight, target)
-    return flat or _dense(task, choose(task.problem, task.fusion, target))
 
 
 def shortlist(task: Task, target: Target, hints: Iterable[Hint] = (), exhaustive: bool = False) -> list[Config]:
-    """The untuned config comes first."""
-    first = untuned(task, target)
+    """The untuned config, the hints, and then the cost model's best or, where it does not apply, the neighbours."""
+    first = choose(*task, target)
     configs = [first, *islice(_translated(hints, task, target), None if exhaustive else _MOST_HINTS)]
-    if task.runs_flat(first):
-        configs += _around(first, task, target, exhaustive)
-        if exhaustive or task.problem.m >= _FEWEST_ROWS_TO_UNPACK:
-            configs += _dense_configs(task, target, exhaustive)[: None if exhaustive else _MOST_UNPACKED]
-    else:
-        configs += _dense_configs(task, target, exhaustive)
+    configs += _ranked(task, target, exhaustive) or _around(first, task, target, exhaustive)
     return [config for config in dict.fromkeys(configs) if config == first or task.allows(config, target)]
-
-
-def _dense_configs(task: Task, target: Target, exhaustive: bool) -> list[Config]:
-    """By the cost model, or where it does not apply, around the policy's rule."""
-    if ranked := _ranked(task, target, exhaustive):
-        return [_dense(task, config) for config in ranked]
-    ruled = _dense(task, choose(task.problem, task.fusion, target))
-    return [ruled, *_around(ruled, task, target, exhaustive)]
-
-
-def _dense(task: Task, config: Config) -> Config:
-    """A config for the dense kernel. With a flat weight, a step of whole chunks would mean the flat one."""
-    return replace(config, block_k=CHUNK // 2) if task.runs_flat(config) else config
 
 
 def _ranked(task: Task, target: Target, exhaustive: bool) -> list[Config]:
@@ -87,13 +61,17 @@ def _neighbours(config: Config, task: Task, target: Target) -> list[Config]:
     for name in ("block_m", "block_n", "block_k", "num_warps", "split_k", "stack"):
         steps += [{name: size} for size in (getattr(config, name) // 2, getattr(config, name) * 2)]
     steps += [{name: 2 * getattr(config, name), "num_warps": 2 * config.num_warps} for name in ("block_m", "block_n")]
-    others = (replace(config, **step) for step in steps if all(0 < size <= 4096 for size in step.values()))
+    if task.problem.coded:
+        steps.append({"flat_b": not config.flat_b})
+    others = (
+        replace(config, **step) for step in steps if all(size is False or 0 < size <= 4096 for size in step.values())
+    )
     problem = task.problem
     return [
         other
         for other in others
         if task.allows(other, target)
-        and task.runs_flat(other) == task.runs_flat(config)
+        and bool(decoded(other, problem)) == other.flat_b
         and other.split_k <= cdiv(problem.k, other.block_k)
         and (other.block_m <= config.block_m or config.block_m < problem.m)
         and (other.block_n <= config.block_n or config.block_n < problem.n)

@@ -20,7 +20,7 @@ from tritongemm.ops.dispatch import product
 from tritongemm.ops.flat import plans
 from tritongemm.ops.modes import are_plain, autocast, never_compiled
 from tritongemm.policy.config import Config
-from tritongemm.policy.flat import CHUNK, Layout
+from tritongemm.policy.flat import Layout
 from tritongemm.runtime.device import DTYPES
 
 _library = torch.library.Library("tritongemm", "FRAGMENT")
@@ -140,7 +140,7 @@ def _unpack(words: Tensor, *layout: Any) -> Tensor:
 
 def _fake_unpack(words: Tensor, *fields: Any) -> Tensor:
     layout = Layout(*fields)
-    return words.new_empty((layout.n, layout.chunks * CHUNK), dtype=DTYPES[layout.dtype])
+    return words.new_empty((layout.n, layout.padded_k), dtype=DTYPES[layout.dtype])
 
 
 _library.impl("flat_linear", _compute, "CompositeExplicitAutograd")

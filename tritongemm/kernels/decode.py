@@ -1,0 +1,133 @@
+"""A Hopper team's walk along K where the tall operand is a flat weight, whose words it decodes in registers."""
+
+import triton
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma
+
+from tritongemm.kernels import ptx
+from tritongemm.kernels.formats import CHUNK, WORD_COLUMNS, Flat, add_outliers, decoded, load_table
+from tritongemm.kernels.multiply import accumulator_layout, settle, tall_block, wide_block, zero_sums
+from tritongemm.kernels.ring import Ring, next_stage
+from tritongemm.kernels.schedule import Tile, b_columns
+from tritongemm.kernels.write import Job, halve_until, places_in
+
+
+@triton.constexpr_function
+def _words_layout(warps: int) -> gl.DotOperandLayout:
+    """That of a 32-bit operand, in which lane `t` of four holds words `t`, `t + 4` and so on."""
+    return gl.DotOperandLayout(0, accumulator_layout(warps, 8, 32), 1)
+
+
+@gluon.jit
+def stored_rows(job: Job, tile: Tile, across: gl.tensor) -> gl.tensor:
+    """The weight's rows behind these columns of the tile. The sums of a row that does not exist are dropped."""
+    rows, inside = b_columns(job.work, tile, across, job.tiling)
+    return gl.where(inside, rows, 0)
+
+
+@gluon.jit
+def tables_of(weight: Flat, stored: gl.tensor, first: gl.tensor, DEPTH: gl.constexpr) -> gl.tuple:
+    """The table's words for each group in `DEPTH` columns."""
+    tables = ()  # type: gl.tuple
+    for depth in gl.static_range(0, DEPTH, weight.group_size if weight.group_size else DEPTH):
+        tables += (load_table(weight, stored, first + depth),)
+    return tables
+
+
+@gluon.jit
+def table_for(weight: Flat, tables: gl.tuple, INDEX: gl.constexpr) -> gl.tensor:
+    """The words that go with one chunk of a step."""
+    if weight.group_size == CHUNK // 2:
+        words = gl.arange(0, CHUNK // WORD_COLUMNS, gl.SliceLayout(0, tables[0].type.layout))[None, :]
+        table = gl.where(words < weight.group_size // WORD_COLUMNS, tables[2 * INDEX], tables[2 * INDEX + 1])
+    else:
+        table = tables[INDEX * CHUNK // weight.group_size if weight.group_size else 0]
+    return table
+
+
+@gluon.jit
+def first_sums(job: Job, unit: gl.tensor, tile: Tile, BAND: gl.constexpr) -> gl.tuple:
+    """Zeros, or the outliers' products. The ring fills while they are gathered."""
+    sums = zero_sums(job.sources, job.tiling)
+    if job.weight.starts_at is not None:
+        top, added = tile.row, ()  # type: gl.tensor, gl.tuple
+        for piece in gl.static_range(len(sums)):
+            stored, rows = places_in(sums[piece], BAND * job.tiling.band, top)
+            stored = stored_rows(job, tile, stored)
+            added += (add_outliers(sums[piece], job.weight, stored, job.operands[0], rows, job.work, tile.at, unit),)
+            top += sums[piece].shape[1]
+        sums = added
+    return sums
+
+
+@gluon.jit
+def multiply_step(
+    job: Job, ring: Ring, stage: gl.tensor, tables: gl.tuple, sums: gl.tuple, BAND: gl.constexpr
+) -> gl.tuple:
+    """Each chunk is decoded while the one before it is multiplied. All have ended on return."""
+    layout: gl.constexpr = _words_layout(gl.num_warps())
+    chunks = ()  # type: gl.tuple
+    for plane in gl.static_range(job.weight.planes):
+        words = tall_block(job.sources, ring, stage * job.weight.planes + plane, job.tiling, BAND).load(layout)
+        chunks += (halve_until(words.to(gl.uint32, bitcast=True), CHUNK // WORD_COLUMNS),)
+    for chunk in gl.static_range(len(chunks[0])):
+        planes, started = (), ()  # type: gl.tuple, gl.tuple
+        for plane in gl.static_range(len(chunks)):
+            planes += (gl.convert_layout(chunks[plane][chunk], layout, assert_trivial=True),)
+        weights = decoded(job.weight, planes, table_for(job.weight, tables, chunk))
+        for piece in gl.static_range(len(sums)):
+            started += (start_chunk(weights, job, ring, stage, sums[piece], piece, chunk),)
+        sums = started
+    return settle(sums, 0)
+
+
+@gluon.jit
+def start_chunk(
+    weights: gl.tensor,
+    job: Job,
+    ring: Ring,
+    stage: gl.tensor,
+    sums: gl.base_value,
+    PIECE: gl.constexpr,
+    INDEX: gl.constexpr,
+) -> gl.base_value:
+    wide = wide_block(job.sources, ring, stage, PIECE)
+    if job.tiling.k > CHUNK:
+        wide = wide.slice(INDEX * CHUNK, CHUNK)
+    layout: gl.constexpr = gl.DotOperandLayout(0, accumulator_layout(gl.num_warps(), wide.shape[1], 16), 2)
+    return warpgroup_mma(gl.convert_layout(weights, layout, assert_trivial=True), wide, sums, is_async=True)
+
+
+@gluon.jit
+def from_codes(
+    job: Job,
+    ring: Ring,
+    stage: gl.tensor,
+    phase: gl.tensor,
+    unit: gl.tensor,
+    tile: Tile,
+    first: gl.tensor,
+    steps: gl.tensor,
+    BAND: gl.constexpr,
+) -> gl.tuple:
+    """The table bypasses the ring: its words are loaded a step before they are needed."""
+    band = gl.arange(0, job.tiling.band, gl.SliceLayout(1, _words_layout(gl.num_warps())))[:, None]
+    stored = stored_rows(job, tile, BAND * job.tiling.band + band)
+    ptx.wait_for_earlier_kernels()
+    tables = tables_of(job.weight, stored, first * job.tiling.k, job.tiling.k)
+    sums = first_sums(job, unit, tile, BAND)
+    for step in range(first + 1, first + steps + 1):
+        current = tables
+        if job.weight.group_size:
+            tables = tables_of(job.weight, stored, step * job.tiling.k, job.tiling.k)
+        mbarrier.wait(ring.full.index(stage), phase)
+        sums = multiply_step(job, ring, stage, current, sums, BAND)
+        mbarrier.arrive(ring.empty.index(stage))
+        stage, phase = next_stage(ring, stage, phase)
+    if job.weight.row_scaled:
+        scales, scaled = tables[0].to(gl.float32, bitcast=True), ()  # type: gl.tensor, gl.tuple
+        for piece in gl.static_range(len(sums)):
+            scaled += (sums[piece] * gl.convert_layout(scales, sums[piece].type.layout, assert_trivial=True),)
+        sums = scaled
+    return sums
