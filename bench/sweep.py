@@ -3,6 +3,7 @@
 It trades the benchmark's rests and rounds for breadth: `bench.fit` needs many points more than it needs exact ones.
 """
 
+import copy
 import json
 import math
 import multiprocessing
@@ -21,7 +22,7 @@ import typer
 from rich.progress import track
 
 from tritongemm.benchmark.accuracy import relative_distance
-from tritongemm.benchmark.case import FLAT_VARIANTS, Case
+from tritongemm.benchmark.case import Case
 from tritongemm.benchmark.products import Inputs, product_of
 from tritongemm.benchmark.suite import builtin_suite, read_suite
 from tritongemm.benchmark.targets import floor_us
@@ -53,6 +54,9 @@ def random_cases(seed: int, scale: float) -> Iterator[Case]:
     def epilogue() -> str:
         return rng.choice(["gelu", "residual", "swiglu"])
 
+    def flat() -> str:
+        return rng.choice(["int4", "int4", "int8", "lossless"])
+
     families: list[tuple[int, Callable[[], Case]]] = [
         (40, lambda: Case(size(1, 48, 1), size(512, 40000, 64), size(512, 16384, 64))),
         (80, lambda: Case(size(40, 1500), size(256, 16384, 64), size(256, 16384, 64), layout=layout())),
@@ -67,6 +71,8 @@ def random_cases(seed: int, scale: float) -> Iterator[Case]:
         (24, lambda: Case(size(16, 32768), size(512, 8192, 64), size(128, 4096, 64), variant=epilogue())),
         (46, lambda: Case(size(4, 8192, 4), size(32, 8192), size(40, 8192), "fp32", layout())),
         (24, lambda: Case(size(4, 8192, 4), size(64, 8192), size(64, 8192), "tf32", layout())),
+        (50, lambda: Case(size(1, 64, 1), size(512, 30000, 64), size(512, 16384, 64), variant=flat())),
+        (30, lambda: Case(size(48, 4096), size(512, 16384, 64), size(512, 16384, 64), variant=flat())),
     ]
     for count, draw in families:
         yield from (draw() for _ in range(round(count * scale)))
@@ -99,7 +105,8 @@ def times_us(case: Case, configs: list[Config], gpu: Target) -> list[float]:
     """Torch's time, then each config's."""
     product, pool = product_of(case), torch.cuda.graph_pool_handle()
     calls = min(max(int(GRAPH_US / floor_us(case, case.problem.bytes, gpu)), 2), MOST_CALLS)
-    input_sets = [product.inputs(GPU) for _ in range(calls)]
+    first = product.inputs(GPU)
+    input_sets = [first, *(copy.deepcopy(first) for _ in range(calls - 1))]
     eviction = torch.zeros(torch.cuda.get_device_properties(GPU).L2_cache_size, dtype=torch.int16, device=GPU)
     with product.torch_flags():
         expected = product.eager(*input_sets[0])
@@ -118,7 +125,7 @@ def times_us(case: Case, configs: list[Config], gpu: Target) -> list[float]:
 
 
 def plan_for(gpu: Target, seed: int, scale: float) -> dict[Case, list[Config]]:
-    cases = [case for case in read_suite(builtin_suite()) if case.kind not in FLAT_VARIANTS]
+    cases = read_suite(builtin_suite())
     cases += [case for case in random_cases(seed, scale) if floor_us(case, 4 * case.problem.bytes, gpu) < LONGEST_US]
     return {case: configs for case in cases if (configs := candidates(case, gpu))}
 

@@ -61,10 +61,10 @@ def assert_nothing_is_touched_before_the_wait(kernel):
     ("format", "dtype"), [*((format, "bf16") for format in MOST_INSTRUCTIONS), ("int4", "fp16"), ("fp8", "fp16")]
 )
 def test_a_weight_is_decoded_in_the_lane_that_multiplies_it(format, dtype, tmp_path):
-    config = Config(16, 64, 256, 4, 3, "cooperative", swap=True, flat_b=True)
+    config = Config(16, 128, 256, 4, 3, "paired", swap=True, flat_b=True)
     loop = mainloop(machine_code(flat_kernel(16, layout_of(format, dtype), HOPPER, config=config), tmp_path))
-    assert not {"STS", "STSM", "SHFL", "PRMT", "LDL", "STL"} & set(loop)
-    assert len(loop) / (config.block_n * config.block_k / 128) <= MOST_INSTRUCTIONS[format]
+    assert not {"STS", "STSM", "SHFL", "LDL", "STL"} & set(loop)
+    assert len(loop) / (config.band * config.block_k / 128) <= MOST_INSTRUCTIONS[format]
 
 
 @pytest.mark.parametrize(

@@ -136,3 +136,8 @@ def shuffle(group, operands, mode):
 @instruction(r"elect\.sync")
 def elect(group, operands):
     group.set_bits(operands[0].split("|")[1], group.lane == 0)
+
+
+@instruction(r"redux\.sync\.max\.s32")
+def warp_maximum(group, operands):
+    group.write(operands[0], group.read(operands[1], "s32").reshape(-1, 32).max(1).repeat(32), "s32")

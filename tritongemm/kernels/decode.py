@@ -5,7 +5,6 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma
 
-from tritongemm.kernels import ptx
 from tritongemm.kernels.formats import CHUNK, WORD_COLUMNS, Flat, add_outliers, decoded, load_table
 from tritongemm.kernels.multiply import accumulator_layout, settle, tall_block, wide_block, zero_sums
 from tritongemm.kernels.ring import Ring, next_stage
@@ -114,7 +113,6 @@ def from_codes(
     """The table bypasses the ring: its words are loaded a step before they are needed."""
     band = gl.arange(0, job.tiling.band, gl.SliceLayout(1, _words_layout(gl.num_warps())))[:, None]
     stored = stored_rows(job, tile, BAND * job.tiling.band + band)
-    ptx.wait_for_earlier_kernels()
     tables = tables_of(job.weight, stored, first * job.tiling.k, job.tiling.k)
     sums = first_sums(job, unit, tile, BAND)
     for step in range(first + 1, first + steps + 1):

@@ -18,14 +18,14 @@ class Strided(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """`activation(alpha * sums + beta * addend + bias) + beta * residual`. What is None is not compiled."""
+    """`activation(alpha * sums + beta * addend + bias)`. What is None is not compiled."""
 
     alpha: Any
     beta: Any
     addend: Any
     bias: Any
     activation: Any
-    residual: Any
+    residual: Any  # the addend joins after the activation, as it must in a gated product
 
 
 @triton.jit
@@ -37,34 +37,47 @@ def pointers(matrix: Strided, at: tl.tuple, rows: tl.tensor, cols: tl.tensor) ->
 
 
 @triton.jit
-def finish(
-    halves: tl.tuple, epilogue: Epilogue, work: Work, at: tl.tuple, rows: tl.tensor, cols: tl.tensor
-) -> tl.tuple:
-    """Apply the epilogue, in fp32, to the sums for the output's `rows` and `cols`, which broadcast to their shape.
+def load_biases(epilogue: Epilogue, work: Work, cols: tl.tensor, HALVES: tl.constexpr) -> tl.tuple:
+    """One for each half of the sums, or none."""
+    biases = ()  # type: tl.tuple
+    if epilogue.bias is not None:
+        for half in tl.static_range(HALVES):
+            biases += (tl.load(epilogue.bias.base + (cols + half * work.n) * epilogue.bias.col_stride, cols < work.n),)
+    return biases
 
-    A gated product has two `halves` of sums, and any other has one. Returns the output, then what the activation was
-    given for each half.
+
+@triton.jit
+def load_addends(epilogue: Epilogue, work: Work, at: tl.tuple, rows: tl.tensor, cols: tl.tensor) -> tl.tuple:
+    """The addend or the residual, or nothing."""
+    addends = ()  # type: tl.tuple
+    if epilogue.addend is not None:
+        addends += (tl.load(pointers(epilogue.addend, at, rows, cols), (rows < work.m) & (cols < work.n)),)
+    return addends
+
+
+@triton.jit
+def finish(halves: tl.tuple, epilogue: Epilogue, biases: tl.tuple, addends: tl.tuple) -> tl.tuple:
+    """Apply the epilogue in fp32. A gated product has two `halves` of sums, and any other has one.
+
+    Returns the output, then what the activation was given for each half.
     """
-    inside = (rows < work.m) & (cols < work.n)
     given = ()  # type: tl.tuple
     for half in tl.static_range(len(halves)):
         x = halves[half]
         if epilogue.alpha is not None:
             x *= epilogue.alpha
-        if epilogue.addend is not None:
-            addend = tl.load(pointers(epilogue.addend, at, rows, cols + half * work.n), inside)
-            x += epilogue.beta * addend.to(tl.float32)
-        if epilogue.bias is not None:
-            bias = epilogue.bias.base + (cols + half * work.n) * epilogue.bias.col_stride
-            x += tl.load(bias, cols < work.n).to(tl.float32)
+        if len(addends) > 0 and not epilogue.residual:
+            x += epilogue.beta * addends[0].to(tl.float32)
+        if len(biases) > 0:
+            x += biases[half].to(tl.float32)
         given += (x,)
     y = given[0]
     if epilogue.activation is not None:
         y = epilogue.activation(y).to(tl.float32)
     if len(halves) == 2:
         y *= given[1]
-    if epilogue.residual is not None:
-        y += epilogue.beta * tl.load(pointers(epilogue.residual, at, rows, cols), inside).to(tl.float32)
+    if len(addends) > 0 and epilogue.residual:
+        y += epilogue.beta * addends[0].to(tl.float32)
     return (y,) + given
 
 
@@ -77,8 +90,9 @@ def store(x: tl.tensor, out: Strided, work: Work, at: tl.tuple, rows: tl.tensor,
 def finish_and_store(
     halves: tl.tuple, outs: tl.tuple, epilogue: Epilogue, work: Work, at: tl.tuple, rows: tl.tensor, cols: tl.tensor
 ) -> None:
-    """`outs` has a matrix for as many of `finish`'s results as are wanted."""
-    results = finish(halves, epilogue, work, at, rows, cols)
+    """`rows` and `cols` broadcast to the sums. `outs` has a matrix for as many of `finish`'s results as are wanted."""
+    addends = load_addends(epilogue, work, at, rows, cols)
+    results = finish(halves, epilogue, load_biases(epilogue, work, cols, len(halves)), addends)
     for index in tl.static_range(len(outs)):
         store(results[index], outs[index], work, at, rows, cols)
 

@@ -16,7 +16,7 @@ from tritongemm.kernels.ring import Ring, advance, allocate_barriers, allocate_r
 from tritongemm.kernels.schedule import Tile, tile_of, unit_count, unit_of
 from tritongemm.kernels.staged import allocate_staging, drain
 from tritongemm.kernels.tensor_map import prefetch_block, prefetch_map
-from tritongemm.kernels.write import Job, fp32_slices, prefetch_terms, slices_of, write
+from tritongemm.kernels.write import Job, early_terms, fp32_slices, prefetch_terms, slices_of, write
 
 
 @gluon.jit
@@ -32,12 +32,12 @@ def first_rows(job: Job, tile: Tile) -> gl.tuple:
 
 @gluon.jit
 def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
+    grain: gl.constexpr = job.tiling.grain if job.tiling.grain else job.tiling.m
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
     for unit in range(gl.program_id(0), unit_count(job.work), gl.num_programs(0)):
         number, first, steps = unit_of(job.work, unit, job.tiling.k)
         tile = tile_of(job.work, number, job.tiling.m, job.tiling.n // job.tiling.halves, job.tiling.group)
         rows = first_rows(job, tile)
-        absent = gl.maximum(tile.row + job.tiling.m - job.work.m, 0) // max(job.tiling.grain, 1)
         if unit == gl.program_id(0):
             if job.tiling.swap:  # the weights set out for the L2 while the kernel before this one ends
                 for step in range(first, first + gl.minimum(steps, job.prefetch_steps)):
@@ -45,9 +45,16 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
             if job.sources[0].packed > 1:
                 prefetch_side(job.weight, gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])))
             ptx.wait_for_earlier_kernels()
-        for step in range(first, first + steps):
-            fill(ring, stage, phase, job.sources, tile.at, rows, step * job.tiling.k, job.work.m, absent, job.tiling)
-            stage, phase = next_stage(ring, stage, phase)
+        # Each count of rows has its own loop. Gluon takes only a constant for a stage's bytes, and choosing one in
+        # every step would take longer than a small tile's product.
+        absent = gl.maximum(tile.row + job.tiling.m - job.work.m, 0) // grain
+        for count in gl.static_range(job.tiling.m // grain):
+            if absent == count:
+                for depth in range(first * job.tiling.k, (first + steps) * job.tiling.k, job.tiling.k):
+                    fill(
+                        ring, stage, phase, job.sources, tile.at, rows, depth, job.tiling, job.tiling.m - count * grain
+                    )
+                    stage, phase = next_stage(ring, stage, phase)
         prefetch_terms(job, tile)
     ptx.let_next_kernel_start()
     if job.clustered is not None:
@@ -63,11 +70,14 @@ def consume(
     pingpong: gl.constexpr = job.tiling.teams == 2 and not paired
     band: gl.constexpr = TEAM if paired else 0
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
+    ptx.wait_for_earlier_kernels()
     for unit in range(gl.program_id(0), unit_count(job.work), gl.num_programs(0)):
         number, first, steps = unit_of(job.work, unit, job.tiling.k)
+        gl.assume(steps > 0)
         taken = unit // gl.num_programs(0)
         if not pingpong or taken % 2 == TEAM:
             tile = tile_of(job.work, number, job.tiling.m, job.tiling.n // job.tiling.halves, job.tiling.group)
+            early = early_terms(job, tile, band)
             if pingpong:
                 mbarrier.wait(turns.index(TEAM), (taken // 2 + 1 - TEAM) & 1)
                 sums = from_shared(job.sources, ring, stage, phase, steps, turns.index(1 - TEAM), job.tiling, band)
@@ -77,12 +87,11 @@ def consume(
                 sums = from_registers(job.sources, ring, stage, phase, steps, job.tiling, band)
             else:
                 sums = from_shared(job.sources, ring, stage, phase, steps, None, job.tiling, band)
-            ptx.wait_for_earlier_kernels()
             if job.sources[1].planes == 1:
                 slices = slices_of(job, sums)
             else:
                 slices = fp32_slices(job, sums[0], tile, first, steps, band)
-            write(job, buffers, unit, tile, slices, band)
+            write(job, buffers, unit, tile, slices, early, band)
         stage, phase = advance(ring, stage, phase, steps)
     drain(job.out)
 

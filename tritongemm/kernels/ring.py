@@ -78,30 +78,23 @@ def fill(
     at: gl.tuple,
     rows: gl.tuple,
     depth: gl.tensor,
-    m: gl.tensor,
-    absent: gl.tensor,
     tiling: Tiling,
+    LOADED: gl.constexpr,
 ) -> None:
     """Load a stage once it is free. On the first lap the wait, for the phase before the first, passes at once.
 
-    The last `absent` grains of the tile's rows lie past `m` and are not loaded. What the stage holds in their place
-    reaches only sums that are never stored.
+    Only `LOADED` of A's rows are loaded. What the stage holds in place of the rest reaches only sums that are never
+    stored.
     """
     mbarrier.wait(ring.empty.index(stage), phase ^ 1)
     full = ring.full.index(stage)
-    whole: gl.constexpr = _bytes(ring.blocks.type.types) // ring.full.shape[0]
-    itemsize: gl.constexpr = sources[1].map.dtype.primitive_bitwidth // 8
-    if tiling.grain == 0 or absent == 0:
-        mbarrier.expect(full, whole)
-    else:
-        for count in gl.static_range(1, tiling.m // tiling.grain):  # Gluon takes only a constant for the bytes
-            if absent == count:
-                mbarrier.expect(full, whole - count * tiling.grain * tiling.k * itemsize)
+    absent: gl.constexpr = (tiling.m - LOADED) * tiling.k * sources[1].map.dtype.primitive_bitwidth // 8
+    mbarrier.expect(full, _bytes(ring.blocks.type.types) // ring.full.shape[0] - absent)
     for index in gl.static_range(len(sources)):
         for plane in gl.static_range(sources[index].planes):
             where = coordinates(sources[index], at, rows[index], depth, plane)
             block = ring.blocks[index].index(stage * sources[index].planes + plane)
-            if len(sources[index].edge) == 0 or m - rows[index] >= sources[index].rows:
+            if len(sources[index].edge) == 0 or sources[index].edge[0].first + sources[index].rows <= LOADED:
                 tma_load(sources[index].map, where, full, block)
-            elif m > rows[index]:
+            elif sources[index].edge[0].first < LOADED:
                 tma_load(sources[index].edge[0].map, where, full, block)

@@ -20,6 +20,8 @@ class Tiling(NamedTuple):
     swap: Any
     grain: Any  # rows of A that are loaded or left out together at the edge, or 0 if all are loaded
     registers: Any  # the tall operand passes through registers
+    early_bias: Any  # it is loaded before the mainloop
+    early_addend: Any
 
 
 class Work(NamedTuple):

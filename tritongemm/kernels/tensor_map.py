@@ -12,6 +12,7 @@ class Edge(NamedTuple):
 
     parameter: Any
     map: Any
+    first: Any  # the block's first row in a tile
 
 
 class Mapped(NamedTuple):

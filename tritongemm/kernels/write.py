@@ -6,8 +6,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tritongemm.kernels import cluster, fp32, ptx
-from tritongemm.kernels.epilogue import Epilogue, finish, halve, pointers
-from tritongemm.kernels.multiply import accumulator_layout
+from tritongemm.kernels.epilogue import Epilogue, finish, halve, load_addends, load_biases, pointers
+from tritongemm.kernels.multiply import accumulator_layout, zero_sums
 from tritongemm.kernels.schedule import Tile, Tiling, Work
 from tritongemm.kernels.split_k import store_part
 from tritongemm.kernels.staged import Exit, store_slice
@@ -39,8 +39,8 @@ def prefetch_terms(job: Job, tile: Tile) -> None:
         for half in gl.static_range(job.tiling.halves):
             cols = gl.minimum(tile.col + 2 * lanes, last_col) + half * job.work.n
             ptx.prefetch(job.epilogue.bias.base + cols * job.epilogue.bias.col_stride)
-    addend = job.epilogue.residual if job.epilogue.addend is None else job.epilogue.addend
-    if addend is not None:
+    if job.epilogue.addend is not None:
+        addend = job.epilogue.addend
         line: gl.constexpr = 1024 // addend.base.dtype.element_ty.primitive_bitwidth
         last_row = gl.minimum(tile.row + job.tiling.m, job.work.m) - 1
         for top in range(tile.row, last_row + 1, 128):
@@ -104,33 +104,68 @@ def fp32_slices(
 
 
 @gluon.jit
-def write_whole(
-    job: Job, buffers: gl.shared_memory_descriptor, tile: Tile, slices: gl.tuple, BAND: gl.constexpr
-) -> None:
+def halves_of(job: Job, slices: gl.tuple) -> gl.tuple:
+    """The sums behind each slice of the output."""
     count: gl.constexpr = len(slices) if job.tiling.swap else len(slices) // job.tiling.halves
-    outputs: gl.constexpr = len(job.out.strided)
+    halves = ()  # type: gl.tuple
     for index in gl.static_range(count):
         if job.tiling.halves == 1:
-            halves = (slices[index],)  # type: gl.tuple
+            halves += ((slices[index],),)
         elif job.tiling.swap:
-            halves = halve(slices[index])
+            halves += (halve(slices[index]),)
         else:
-            halves = (slices[index], slices[index + count])
-        down, across = corner_of(halves[0], index, BAND, job.tiling.swap)
+            halves += ((slices[index], slices[index + count]),)
+    return halves
+
+
+@gluon.jit
+def early_terms(job: Job, tile: Tile, BAND: gl.constexpr) -> gl.tuple:
+    """For each slice of the output, the biases and the addends that are loaded while the tile is multiplied."""
+    like = halves_of(job, slices_of(job, zero_sums(job.sources, job.tiling)))
+    terms = ()  # type: gl.tuple
+    for index in gl.static_range(len(like)):
+        down, across = corner_of(like[index][0], index, BAND, job.tiling.swap)
+        rows, cols = places_in(like[index][0], tile.row + down, tile.col + across)
+        biases = load_biases(job.epilogue, job.work, cols, job.tiling.halves) if job.tiling.early_bias else ()
+        addends = load_addends(job.epilogue, job.work, tile.at, rows, cols) if job.tiling.early_addend else ()
+        terms += ((biases, addends),)
+    return terms
+
+
+@gluon.jit
+def write_whole(
+    job: Job, buffers: gl.shared_memory_descriptor, tile: Tile, slices: gl.tuple, early: gl.tuple, BAND: gl.constexpr
+) -> None:
+    halves, outputs = halves_of(job, slices), job.out.strided
+    for index in gl.static_range(len(halves)):
+        down, across = corner_of(halves[index][0], index, BAND, job.tiling.swap)
         row, col = tile.row + down, tile.col + across
-        rows, cols = places_in(halves[0], row, col)
-        results = finish(halves, job.epilogue, job.work, tile.at, rows, cols)
-        for which in gl.static_range(outputs):
-            store_slice(results[which], job.out, buffers, job.work, tile.at, row, col, which, index * outputs + which)
+        rows, cols = places_in(halves[index][0], row, col)
+        biases, addends = early[index]
+        if not job.tiling.early_bias:
+            biases = load_biases(job.epilogue, job.work, cols, job.tiling.halves)
+        if not job.tiling.early_addend:
+            addends = load_addends(job.epilogue, job.work, tile.at, rows, cols)
+        results = finish(halves[index], job.epilogue, biases, addends)
+        for which in gl.static_range(len(outputs)):
+            store_slice(
+                results[which], job.out, buffers, job.work, tile.at, row, col, which, index * len(outputs) + which
+            )
 
 
 @gluon.jit
 def write(
-    job: Job, buffers: gl.shared_memory_descriptor, unit: gl.tensor, tile: Tile, slices: gl.tuple, BAND: gl.constexpr
+    job: Job,
+    buffers: gl.shared_memory_descriptor,
+    unit: gl.tensor,
+    tile: Tile,
+    slices: gl.tuple,
+    early: gl.tuple,
+    BAND: gl.constexpr,
 ) -> None:
     zero = unit >> 31  # keeps the compiler from hoisting every address of a part above the mainloop
     if unit < job.work.whole:
-        write_whole(job, buffers, tile, slices, BAND)
+        write_whole(job, buffers, tile, slices, early, BAND)
     elif job.clustered is not None and job.clustered:
         cluster.wait_for_ring(job.tiling)
         for index in gl.static_range(len(slices)):

@@ -88,7 +88,7 @@ def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Pr
             copied_bytes(config, portion.problem) > MOST_COPIED for portion in portions_of(problem, fusion, config)
         ):
             return
-    demand = demand_of(problem, fusion, target, config, copied)
+    demand = demand_of(problem, fusion, target, config, copied)._replace(depth=config.block_k / entry.config.block_k)
     tiles = problem.batch_count * cdiv(problem.m, config.block_m) * cdiv(problem.n, config.block_n)
     steps = cdiv(problem.k, config.block_k)
     for split in _splits(config, problem, target, tiles, steps):
@@ -118,13 +118,5 @@ def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps:
             yield Split(parts, split_tail=True)
     if config.schedule in ("cooperative", "paired") and limits.fits_a_cluster(config, problem):
         for parts in sorted({even(each) for each in (2, 3, 4, 5, 6, 8)}):
-            if tiles <= _clusters_at_once(parts, sms) * sharing:
+            if tiles <= target.clusters_at_once(parts) * sharing:
                 yield Split(parts, cluster=True)
-
-
-def _clusters_at_once(parts: int, sms: int) -> int:
-    """A cluster lies within one GPC. Cards differ, so count on 16 SMs in each but the last, and 12 SMs in none."""
-    if parts == 2:
-        return sms // 2
-    full, rest = divmod(sms - 12, 16)
-    return full * (16 // parts) + rest // parts

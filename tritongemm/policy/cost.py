@@ -20,6 +20,7 @@ class Demand(NamedTuple):
     last_steps: float  # of the last wave
     last_busy: float  # the share of the SMs that it fills
     span: float  # steps in the longest unit
+    depth: float  # of a step, as a share of the one that was priced
     step_kb: float  # loaded in one step, not counting what lies past the edges
     narrow_loads: float  # 0 for 16-byte accesses, up to 7 for single 16-bit elements
     straddling: float  # share of the loads whose rows do not start on cache lines
@@ -100,7 +101,7 @@ def times(d: Demand, gpu: Prices, kernel: KernelPrices) -> Times:
     effort = 1 + gpu.narrow_store * d.narrow_stores * d.filled + gpu.arithmetic * d.arithmetic
     effort = effort + gpu.extra_tile * d.extra_tiles
     narrow = 1 + gpu.narrow_load * d.narrow_loads + gpu.unpipelined_step * (d.narrow_loads > 3)
-    step = kernel.step * (1 + gpu.registers * d.registers) * narrow + gpu.short_row_us * d.short_rows
+    step = kernel.step * d.depth * (1 + gpu.registers * d.registers) * narrow + gpu.short_row_us * d.short_rows
     awkward = 1 + gpu.straddling * d.straddling
     memory = kernel.memory * d.read_us * (1 + gpu.shared_reads * d.rereads) + gpu.write * d.written_us
     full_share = d.full_steps / (d.full_steps + d.last_steps * d.last_busy)
@@ -151,6 +152,7 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
         last_steps=0,
         last_busy=0,
         span=0,
+        depth=1,
         step_kb=(rows * a_bits + cols * b_bits) * _mean_side(problem.k, config.block_k) / 8192,
         narrow_loads=0 if config.on_hopper else mean(_narrow),
         straddling=mean(lambda matrix: max(matrix.row_stride, matrix.col_stride) * itemsize % LINE > 0) * (not copied),
@@ -176,14 +178,15 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
 
 def spread(demand: Demand, units: Units, cluster: bool, target: Target) -> Demand:
     """`demand_of`'s result, once its work is cut into `units`."""
-    waves, whole_waves = cdiv(units.count, target.sms), cdiv(units.whole, target.sms)
+    sms = target.clusters_at_once(units.parts) * units.parts if cluster else target.sms
+    waves, whole_waves = cdiv(units.count, sms), cdiv(units.whole, sms)
     last_steps = units.span if units.split else units.steps
     stored_parts = 0 if cluster else units.split * units.parts
     return demand._replace(
         waves=waves,
         full_steps=whole_waves * units.steps + (waves - whole_waves) * units.span - last_steps,
         last_steps=last_steps,
-        last_busy=units.count / target.sms - (waves - 1),
+        last_busy=(units.count - (waves - 1) * sms) / target.sms,
         span=units.steps if units.whole else units.span,
         workspace_us=stored_parts * demand.part_kb * 1024 / target.bytes_per_us,
         workspace=stored_parts > 0,

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from tritongemm.policy.config import Config, ConfigError
 from tritongemm.policy.flat import CHUNK, Layout
-from tritongemm.policy.problem import Problem
+from tritongemm.policy.problem import Fusion, Problem
 from tritongemm.policy.staging import staging_bytes
 from tritongemm.policy.target import Target
 
 BARRIER_BYTES = 1024  # the Hopper mainloop's barriers, and the arguments that its warps share
 RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each program
 LARGEST_CLUSTER = 8
+_HELD_REGISTERS = {1: 180, 2: 160, 3: 80}  # of a thread's, by the programs that share an SM
 TMA_BATCH_DIMS = 3  # a tensor map has five dimensions
 
 
@@ -66,6 +67,26 @@ def edge_grain(config: Config, problem: Problem) -> int:
         return 0
     pieces = config.pieces if config.swap else (config.tall,)
     return min(pieces[0] // 8, pieces[-1])
+
+
+def early_terms(config: Config, problem: Problem, fusion: Fusion, target: Target) -> tuple[bool, bool]:
+    """Whether a Hopper team has the registers to hold its bias, and its addend, all through the mainloop.
+
+    Loaded after it, each slice of the tile waits for the L2 in turn.
+    """
+    if not config.on_hopper or problem.exact_fp32:
+        return False, False
+    threads = 32 * config.num_warps
+    sums = config.band * config.wide // threads
+    held = sums + (config.band * config.block_k // threads if decoded(config, problem) else 0)
+    bias = addend = 0
+    if fusion.bias:
+        bias = 2 * config.band * 32 // (16 * threads) if config.swap else config.wide * fusion.bias.itemsize // 16
+    if fusion.addend:
+        paired = not config.swap and not fusion.addend.column_major and fusion.addend.access_elements > 1
+        addend = sums // problem.halves * (fusion.addend.itemsize if paired else 4) // 4
+    room = _HELD_REGISTERS[residents(config, problem, target)]
+    return bool(bias) and held + bias <= room, bool(addend) and held + bias + addend <= room
 
 
 def objections(config: Config, problem: Problem, target: Target) -> Iterator[str]:

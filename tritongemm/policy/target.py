@@ -37,6 +37,13 @@ class Target:
         """Whether a kernel may start while the one before it drains."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
+    def clusters_at_once(self, size: int) -> int:
+        """A cluster lies within one GPC. Cards differ, so count on 16 SMs in each but the last, and 12 SMs in none."""
+        if size == 2:
+            return self.sms // 2
+        full, rest = divmod(self.sms - 12, 16)
+        return full * (16 // size) + rest // size
+
 
 # One typical card of each architecture. Hopper's rates were measured on an H100 SXM. The others are about 85% of the
 # maker's figures, and only rank configs.

@@ -61,12 +61,15 @@ def mapped_words(layout: Layout, batch: tuple[int, ...], rows: int, cols: int, h
     return source._replace(packed=Constant(WORD_COLUMNS))
 
 
-def with_edge(source: Mapped, whole: bool, left: int, grain: int) -> Mapped:
-    """Adds the map for a last block with only `left` rows. `whole` is whether any tile comes before the last."""
-    rows = source.map.rows
-    edge = source.map._replace(rows=cdiv(left, grain) * grain if 0 < left < rows else 0)
+def with_edge(source: Mapped, first: int, loaded: int, whole: bool) -> Mapped:
+    """Adds the map for the last tile, of which `loaded` rows are loaded. The block starts at row `first` of a tile.
+
+    `whole` is whether any tile comes before the last.
+    """
+    rows, left = source.map.rows, loaded - first
+    edge = source.map._replace(rows=left if 0 < left < rows else 0)
     full = source.map._replace(rows=rows if whole or left >= rows else 0)
-    return source._replace(map=full, edge=(Edge(NextParameter(), edge),))
+    return source._replace(map=full, edge=(Edge(NextParameter(), edge, Constant(first)),))
 
 
 def outputs(problem: Problem, fusion: Fusion) -> list[tuple[Matrix, Slot]]:
@@ -87,8 +90,8 @@ def epilogue(fusion: Fusion) -> Epilogue:
     return Epilogue(
         Scalar(Slot.ALPHA) if fusion.scaled else None,
         Scalar(Slot.BETA) if addend else None,
-        None if fusion.residual else addend,
+        addend,
         strided(fusion.bias, Slot.BIAS) if fusion.bias else None,
         Constant(activation) if activation else None,
-        addend if fusion.residual else None,
+        Constant(bool(addend) and fusion.residual),
     )

@@ -1,6 +1,7 @@
 """Turns a problem and a config into the kernel calls that run it, and the scratch memory that they need."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from math import gcd, prod
 from typing import Any
 
@@ -16,7 +17,7 @@ from tritongemm.kernels.tensor_map import Mapped
 from tritongemm.kernels.write import Job
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
-from tritongemm.policy.limits import decoded, edge_grain, residents
+from tritongemm.policy.limits import decoded, early_terms, edge_grain, residents
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
 from tritongemm.policy.target import Target
@@ -135,11 +136,12 @@ class Lowering:
         if copy := self.copies.get(slot):
             matrix, slot = copy.copy.transposed if copy.transposed else copy.copy, _PACKED[slot]
         planes = copy.planes if copy else 1
-        left = (problem.m - 1) % config.block_m + 1
-        for rows in pieces:
+        for rows, first in zip(pieces, accumulate(pieces, initial=0), strict=False):
             source = mapped(matrix, slot, problem.batch, rows, config.block_k, halves, problem.tf32, planes)
-            yield with_edge(source, problem.m > config.block_m, left, grain) if grain else source
-            left -= rows
+            if grain:
+                loaded = config.block_m - -problem.m % config.block_m // grain * grain
+                source = with_edge(source, first, loaded, problem.m > config.block_m)
+            yield source
 
     def _add_parts(self) -> KernelCall:
         problem, config, units = self.problem, self.config, self.units
@@ -163,7 +165,9 @@ class Lowering:
         config = self.config
         tile = (config.block_m, config.block_n, config.block_k, self.problem.halves, config.group_m)
         ring = (config.num_stages, config.teams, config.band, config.swap, edge_grain(config, self.problem))
-        return Tiling(*map(Constant, (*tile, *ring, registers)))
+        return Tiling(
+            *map(Constant, (*tile, *ring, registers, *early_terms(config, self.problem, self.fusion, self.target)))
+        )
 
     def _work(self, a: Matrix | None = None, b: Matrix | None = None) -> Work:
         """A size states its divisor only where a masked access runs along it, so that M usually states none."""
