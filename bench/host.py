@@ -28,7 +28,7 @@ CASES = {
 }
 SWEEP = Case(2000, 4096, 4096, "fp16")  # another dtype, so that it shares no kernel with the cases above
 BURST = 50  # calls between synchronizations: too few to fill the launch queue, which would make the host wait
-ROUNDS = 9
+ROUNDS = 21
 STEP = 256  # elements from one call's tensors to the next's, which keeps the allocator's alignment
 GPU = torch.device("cuda")
 

@@ -8,6 +8,7 @@ import json
 import math
 import multiprocessing
 import random
+import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -39,7 +40,7 @@ GPU = torch.device("cuda", 0)
 LONGEST_US, GRAPH_US, MOST_CALLS = 700, 300, 24
 MOST_CANDIDATES, MOST_SPLITS, SLOWEST = 32, 3, 1.5
 MOST_DISTANCE = 0.01  # from torch's result: a wrong kernel must not be priced
-REST = 14  # times a graph's arithmetic, which keeps the GPU from throttling
+REST = 9  # times a graph's arithmetic, which keeps the GPU from throttling
 
 
 def random_cases(seed: int, scale: float) -> Iterator[Case]:
@@ -121,7 +122,7 @@ def times_us(case: Case, configs: list[Config], gpu: Target) -> list[float]:
         eviction.max()
         return graph.call_us()
 
-    return [min(cold_us(graph), cold_us(graph)) for graph in graphs]
+    return [statistics.median(cold_us(graph) for _ in range(3)) for graph in graphs]
 
 
 def plan_for(gpu: Target, seed: int, scale: float) -> dict[Case, list[Config]]:

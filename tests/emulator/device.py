@@ -14,6 +14,7 @@ from tritongemm.policy import target_named
 from tritongemm.runtime import cuda, launch
 
 _DRIVER = Driver()  # one for the process, because the package caches what it has loaded
+_scratch = {}  # by address
 _through_driver = launch._through_driver
 
 
@@ -30,6 +31,8 @@ def emulate(monkeypatch, sms):
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: None, raising=False)  # the CPU's index
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0, raising=False)
     monkeypatch.setattr(torch._C._dynamo.guards, "_empty_strided_cuda", _allocate)
+    monkeypatch.setattr(torch._C, "_cuda_cudaCachingAllocator_raw_alloc", _allocate_scratch, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_cudaCachingAllocator_raw_delete", _scratch.pop, raising=False)
     return torch.device("cpu")
 
 
@@ -56,6 +59,12 @@ def _allocate(shape, strides, dtype):
     tensor = torch.empty_strided(shape, strides, dtype=dtype)
     _expose(tensor).fill(UNWRITTEN)
     return tensor
+
+
+def _allocate_scratch(size, stream):
+    tensor = _allocate((size,), (1,), torch.uint8)
+    _scratch[tensor.data_ptr()] = tensor
+    return tensor.data_ptr()
 
 
 def _expose(tensor):

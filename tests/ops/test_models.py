@@ -53,10 +53,11 @@ def test_autocast_checkpointing_and_compile_together(name, device):
     def losses():
         trained = copy.deepcopy(model)
         trained.gradient_checkpointing_enable({"use_reentrant": False})
-        trained.compile(backend="aot_eager")
-        return train(trained, tokens, 5, lambda: torch.autocast(device.type, torch.bfloat16))
+        trained.compile(backend=backend)
+        return train(trained, tokens, steps, lambda: torch.autocast(device.type, torch.bfloat16))
 
     model, tokens = build(name, device)
+    backend, steps = ("inductor", 20) if device.type == "cuda" else ("aot_eager", 5)  # the interpreter is slow
     with tg.enabled(force=True), on_our_kernels():
         ours = losses()
     torch.testing.assert_close(ours, losses(), rtol=5e-3, atol=0)

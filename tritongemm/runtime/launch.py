@@ -75,6 +75,7 @@ def _through_driver(calls: Sequence[KernelCall], scratch: Scratch, target: Targe
     packed_b, partials, scratch_bytes = accumulate(cdiv(size, LINE) * LINE for size in sizes)
     # What Inductor's generated code calls: the same allocator and stream, without the dispatcher's microsecond.
     empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+    allocate, free = torch._C._cuda_cudaCachingAllocator_raw_alloc, torch._C._cuda_cudaCachingAllocator_raw_delete
     current_stream, current_device = torch._C._cuda_getCurrentRawStream, torch._C._cuda_getDevice
     with torch.cuda.device(index):
         launch = CudaLauncher(calls, target, index).launch
@@ -94,28 +95,31 @@ def _through_driver(calls: Sequence[KernelCall], scratch: Scratch, target: Targe
                 return plan(a, b, out, addend, bias, alpha, beta, sums)
         if out is None:
             out = empty(shape, strides, dtype)
-        base = gate = up = 0
-        if scratch_bytes:
-            held = empty((scratch_bytes,), (1,), torch.uint8)  # after the launch it is reused in stream order
-            base = held.data_ptr()
+        gate = up = 0
         if sums is not None:
             gate = sums.data_ptr()
             up = gate + sums.shape[-1] // 2 * sums.element_size()
-        launch(
-            current_stream(index),
-            alpha,
-            beta,
-            a.data_ptr(),
-            b.data_ptr(),
-            out.data_ptr(),
-            0 if addend is None else addend.data_ptr(),
-            0 if bias is None else bias.data_ptr(),
-            gate,
-            up,
-            base,
-            base + packed_b,
-            base + partials,
-        )
+        stream = current_stream(index)
+        base = allocate(scratch_bytes, stream) if scratch_bytes else 0
+        try:
+            launch(
+                stream,
+                alpha,
+                beta,
+                a.data_ptr(),
+                b.data_ptr(),
+                out.data_ptr(),
+                0 if addend is None else addend.data_ptr(),
+                0 if bias is None else bias.data_ptr(),
+                gate,
+                up,
+                base,
+                base + packed_b,
+                base + partials,
+            )
+        finally:
+            if base:
+                free(base)  # it is reused in stream order
         return out
 
     return plan
