@@ -25,6 +25,7 @@ CASES = {
     "split-K": Case(64, 64, 65536, layout="tn"),
     "odd": Case(1000, 1001, 1002, layout="nn"),
     "large": Case(2048, 2048, 2048),
+    "fp32": Case(2048, 2048, 2048, "fp32"),
 }
 SWEEP = Case(2000, 4096, 4096, "fp16")  # another dtype, so that it shares no kernel with the cases above
 BURST = 50  # calls between synchronizations: too few to fill the launch queue, which would make the host wait

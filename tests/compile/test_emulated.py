@@ -61,6 +61,10 @@ def test_fp32_is_exact_and_mended(device):
     fp32.test_infinities_and_nan_stay_in_their_rows_and_columns(config, device)
 
 
+def test_an_early_addend(device):
+    schedules.test_an_addend_gives_the_same_bits_whether_it_is_loaded_before_the_mainloop_or_after(device)
+
+
 def test_tf32(device):
     schedules.test_tf32_rounds_its_operands(Config(128, 64, 32, 4, 3, "paired"), "tn", device)
 

@@ -190,3 +190,18 @@ def test_tf32_rounds_its_operands(config, layout, device):
 def test_a_config_that_cannot_run_is_refused(config, reason, device):
     with pytest.raises(ConfigError, match=reason):
         tg.gemm(randn(64, 64, device=device), randn(64, 64, device=device), config=config)
+
+
+@pytest.mark.hopper
+def test_an_addend_gives_the_same_bits_whether_it_is_loaded_before_the_mainloop_or_after(device):
+    (a, b), c = operands(128, 128, 64, BF16, "nt", device), randn(128, 128, device=device)
+    early, late = (
+        tg.gemm(a, b, c, alpha=0.3, beta=0.7, out_dtype=FP32, config=config)
+        for config in (Config(64, 64, 64, 4, 3, "cooperative"), Config(128, 128, 64, 4, 3, "pingpong"))
+    )
+    assert torch.equal(early, late)
+
+
+def test_an_alpha_of_zero_drops_the_product_with_its_nan(device):
+    a, c = nans(16, 16, device=device), randn(16, 16, device=device)
+    assert torch.equal(tg.addmm(c, a, a, alpha=0), c)

@@ -59,15 +59,16 @@ def load_addends(epilogue: Epilogue, work: Work, at: tl.tuple, rows: tl.tensor, 
 def finish(halves: tl.tuple, epilogue: Epilogue, biases: tl.tuple, addends: tl.tuple) -> tl.tuple:
     """Apply the epilogue in fp32. A gated product has two `halves` of sums, and any other has one.
 
-    Returns the output, then what the activation was given for each half.
+    Returns the output, then what the activation was given for each half. Where two products meet, `fma` says which is
+    rounded: the compiler's own choice differs from kernel to kernel.
     """
     given = ()  # type: tl.tuple
     for half in tl.static_range(len(halves)):
         x = halves[half]
         if epilogue.alpha is not None:
-            x *= epilogue.alpha
+            x = tl.where(epilogue.alpha == 0, 0.0, x * epilogue.alpha)  # as in BLAS, not even a NaN is kept
         if len(addends) > 0 and not epilogue.residual:
-            x += epilogue.beta * addends[0].to(tl.float32)
+            x = tl.fma(addends[0].to(tl.float32), epilogue.beta, x)
         if len(biases) > 0:
             x += biases[half].to(tl.float32)
         given += (x,)
@@ -77,7 +78,7 @@ def finish(halves: tl.tuple, epilogue: Epilogue, biases: tl.tuple, addends: tl.t
     if len(halves) == 2:
         y *= given[1]
     if len(addends) > 0 and epilogue.residual:
-        y += epilogue.beta * addends[0].to(tl.float32)
+        y = tl.fma(addends[0].to(tl.float32), epilogue.beta, y)
     return (y,) + given
 
 
