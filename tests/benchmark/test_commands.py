@@ -60,6 +60,11 @@ def test_explain_prints_the_policys_explanation(command, capsys):
     assert capsys.readouterr().out == f"{explain(Problem.dense(16, 4096, 1024, 'fp16', 'nn'), TARGETS['sm80'])}\n"
 
 
+def test_explain_knows_flat_weights(command, capsys):
+    assert command("explain 16x4096x4096 --format int4") == 0
+    assert "flat B" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

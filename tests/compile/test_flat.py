@@ -7,8 +7,7 @@ from dataclasses import replace
 import pytest
 import triton
 
-from tritongemm.ops.flat.plans import task_of
-from tritongemm.policy import Config, Problem, limits, target_named
+from tritongemm.policy import Config, Problem, footprint, target_named
 from tritongemm.policy.choice import choose
 from tritongemm.policy.flat import Layout
 from tritongemm.policy.problem import Fusion, Matrix
@@ -30,13 +29,13 @@ def flat_kernel(m, layout, target, activation=None, config=None):
     problem = Problem.dense(m, layout.n, layout.k, layout.dtype)
     if activation:
         problem = replace(problem, gated=True, out=Matrix.dense(layout.dtype, (), m, layout.n // 2))
-    problem, fusion = task_of(problem, Fusion(activation=activation), layout)
+    problem, fusion = problem.with_flat(layout), Fusion(activation=activation)
     config = config or choose(problem, fusion, target)
-    assert limits.decoded(config, problem)
+    assert footprint.decoded(config, problem)
     kernel = compiled(Lowering(problem, fusion, config, target).calls[0], target)
     assert kernel.metadata.shared <= target.shared_bytes
     if config.on_hopper:
-        assert kernel.metadata.shared <= limits.shared_bytes(config, problem, target)
+        assert kernel.metadata.shared <= footprint.shared_bytes(config, problem, target)
     return kernel
 
 

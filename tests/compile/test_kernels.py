@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import triton
 
-from tritongemm.policy import Config, Problem, limits, target_named
+from tritongemm.policy import Config, Problem, footprint, target_named
 from tritongemm.policy.choice import choose
 from tritongemm.policy.problem import Fusion, Matrix
 from tritongemm.runtime.compiler import compiled
@@ -75,7 +75,7 @@ def test_the_chosen_kernel(arch, name, tmp_path):
     if target.splits_fp32 or not problem.exact_fp32:
         assert re.search(TENSOR_CORES.get(arch, "mma.sync"), kernel.asm["amdgcn" if target.is_amd else "ptx"])
     if config.on_hopper:
-        assert kernel.metadata.shared <= limits.shared_bytes(config, problem, target)
+        assert kernel.metadata.shared <= footprint.shared_bytes(config, problem, target)
     if not target.is_amd:
         assert stack_bytes(kernel, tmp_path) <= ARGUMENT_BYTES
 

@@ -54,6 +54,8 @@ GRAMMAR = {
     "TileFlatmmShape<sequence<128,256,128>, sequence<1,4,1>, sequence<16,16,64>>>>": {"preshuffle": True},
 }
 REFUSED = {
+    "--cta_m=128 --cta_n=128 --cta_k=32 --warps_m=3 --warps_n=2 --warps_k=1": "warps 3x2x1 does not divide",
+    "cutlass3x_sm90_tensorop_gemm_f16_f16_f32_void_f16_96x128x64_2x1x1_0_tnn": "multiple of 64, not 96",
     "": "These are understood",
     "hello": "These are understood",
     "--m=8192 --n=1 --k=8192": "has no tile(?s:.*)These are understood",
@@ -132,6 +134,11 @@ def test_a_name_cut_short_says_what_was_assumed(end):
     assert (translation.config.block_m, translation.config.block_n) == (256, 128)
     assert translation.source.stages is None
     assert any("assumed" in note and "stages" in note for note in translation.notes)
+
+
+def test_a_schedule_cut_short_says_which_was_assumed():
+    notes = translate(OWN_DESCRIPTORS[1].removesuffix("pong")).notes
+    assert any("assumed cooperative" in note for note in notes)
 
 
 def test_a_size_cut_short_is_not_believed():

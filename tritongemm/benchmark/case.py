@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from tritongemm.policy.flat import BITS
+from tritongemm.policy.flat import BITS, GROUP_SIZES, Layout
 from tritongemm.policy.problem import ACTIVATIONS, GATED_ACTIVATIONS, ITEMSIZE, LARGEST_SIZE, Problem
 
 DTYPES = (*ITEMSIZE, "tf32")
@@ -57,6 +57,13 @@ class Case:
     def kind(self) -> str:
         """The variant, which the flat regimes may leave out."""
         return self.variant or ("flat" if self.regime in _FLAT_REGIMES else "")
+
+    @property
+    def flat(self) -> Layout | None:
+        format = FLAT_VARIANTS.get(self.kind)
+        return (
+            Layout(format, self.dtype, self.n, self.k, GROUP_SIZES[-1] if format == "int4" else 0) if format else None
+        )
 
     @property
     def problem(self) -> Problem:

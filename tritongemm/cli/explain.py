@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tritongemm.benchmark.case import DTYPES, LAYOUTS, Case, parse_shape
+from tritongemm.benchmark.case import DTYPES, FLAT_VARIANTS, LAYOUTS, Case, parse_shape
 from tritongemm.policy.problem import Fusion
 from tritongemm.policy.target import TARGETS, target_named
 
@@ -16,13 +16,16 @@ def explain(
         str, typer.Option(help=f"{', '.join(LAYOUTS)}: for each operand, n is row-major and t is transposed.")
     ] = Case.layout,
     arch: Annotated[str, typer.Option(help=f"{', '.join(TARGETS)}.")] = "sm90",
+    format: Annotated[str, typer.Option(help=f"With a flat weight: {', '.join(FLAT_VARIANTS)}.")] = "",
 ) -> None:
     """Show the kernel and config that a product gets, and why. Needs no GPU."""
     from tritongemm.policy import explanation
     from tritongemm.policy.entry import Task
     from tritongemm.policy.table import tables_by_gpu
 
-    case = Case(*parse_shape(shape), dtype.lower(), layout.lower())
-    task, target = Task(case.problem, Fusion()), target_named(arch)
+    if format.lower() not in ("", *FLAT_VARIANTS):
+        raise ValueError(f"unknown format {format!r}: choose from {', '.join(FLAT_VARIANTS)}")
+    case = Case(*parse_shape(shape), dtype.lower(), layout.lower(), variant=format.lower())
+    task, target = Task(case.problem.with_flat(case.flat), Fusion()), target_named(arch)
     entries = (tables.find(task, target) for tables in tables_by_gpu(target.arch).values())
     print(explanation.explain(task.problem, target, next(filter(None, entries), None)))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tritongemm.policy import limits
+from tritongemm.policy import footprint, limits
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import copied_bytes
 from tritongemm.policy.cost import Demand, Prices, Times, demand_of, spread, times
@@ -72,7 +72,7 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
     else:
         turns = [turned if config.block_n < config.block_m and problem.m < problem.n else config]
     for form in turns:
-        while form.num_stages > 2 and limits.shared_bytes(form, problem, target) > target.shared_bytes:
+        while form.num_stages > 2 and footprint.shared_bytes(form, problem, target) > target.shared_bytes:
             form = replace(form, num_stages=form.num_stages - 1)
         if not any(limits.objections(form, problem, target)):
             yield form
@@ -109,7 +109,7 @@ def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps:
         return cdiv(steps, max(cdiv(steps, parts), 2))
 
     sms = target.sms
-    sharing = limits.residents(config, problem, target) if config.on_hopper else 4
+    sharing = footprint.residents(config, problem, target) if config.on_hopper else 4
     if tiles < sms * sharing:
         for parts in sorted({even(max(int(waves * sms // tiles), 1)) for waves in (0.5, 1, sharing)} - {1}):
             yield Split(parts)

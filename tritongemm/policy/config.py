@@ -87,10 +87,6 @@ class Config:
         """`wide` as falling powers of two, which are the only sizes a Triton tensor has. Each gets an accumulator."""
         return tuple(1 << bit for bit in reversed(range(self.wide.bit_length())) if self.wide >> bit & 1)
 
-    def kernel_name(self, precision: str) -> str:
-        """What a profile shows."""
-        return f"tg_{self.schedule}_{self.block_m}x{self.block_n}x{self.block_k}_{precision}"
-
     def __str__(self) -> str:
         words = [f"{self.schedule} {self.block_m}x{self.block_n}x{self.block_k}"]
         words += [f"{self.num_warps} warps", f"{self.num_stages} stages"]

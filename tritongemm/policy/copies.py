@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from tritongemm.policy.config import Config
-from tritongemm.policy.limits import decoded
+from tritongemm.policy.footprint import decoded
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import units_of

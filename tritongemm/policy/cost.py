@@ -8,7 +8,7 @@ from math import log2
 from typing import NamedTuple
 
 from tritongemm.policy.config import Config
-from tritongemm.policy.limits import decoded, edge_grain, stage_bits
+from tritongemm.policy.footprint import decoded, edge_grain, stage_bits
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import Units

@@ -7,6 +7,7 @@ from tritongemm.policy.choice import choose, shortlist
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import copies_of, workspace_bytes
 from tritongemm.policy.entry import Entry
+from tritongemm.policy.footprint import kernel_name
 from tritongemm.policy.problem import Fusion, Problem
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import units_of
@@ -33,7 +34,7 @@ class Explanation:
     def __str__(self) -> str:
         rows = {
             "problem": f"{self.problem} on {self.target.arch}, {self.target.sms} SMs",
-            "kernel": self.config.kernel_name(self.problem.precision),
+            "kernel": kernel_name(self.config, self.problem),
             "config": str(self.config),
             "why": self._why(),
             "waves": self._waves(),

@@ -119,6 +119,12 @@ class Problem:
         )
         return cls(a, b, Matrix.dense(stored, shape, m, n), shape, tf32=dtype == "tf32")
 
+    def with_flat(self, layout: Layout | None) -> "Problem":
+        if layout is None:
+            return self
+        unpacked = Matrix.dense(layout.dtype, (), layout.n, layout.k, layout.padded_k).transposed
+        return replace(self, b=replace(unpacked, batch_strides=self.b.batch_strides), flat=layout)
+
     @property
     def m(self) -> int:
         return self.a.rows

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tritongemm.policy import limits
+from tritongemm.policy import footprint
 from tritongemm.policy.config import Config
 from tritongemm.policy.flat import CHUNK, Layout
 from tritongemm.policy.problem import Problem, cdiv
@@ -53,7 +53,7 @@ def _dense(problem: Problem, target: Target) -> Config:
     elif tiles() < target.sms:
         m, n = min(m, 64), min(n, 64)
     config = Config(m, n, 32 if wide else 64, 8 if m * n > 64 * 128 else 4, 2 if target.is_amd else 4)
-    while config.num_stages > 1 and limits.shared_bytes(config, problem, target) > target.shared_bytes:
+    while config.num_stages > 1 and footprint.shared_bytes(config, problem, target) > target.shared_bytes:
         config = replace(config, num_stages=config.num_stages - 1)
     if not problem.may_split_k or problem.batch_invariant:
         return config
@@ -82,10 +82,10 @@ def _flat(problem: Problem, layout: Layout, target: Target) -> Config:
 
 def _pipelined(deepest: Config, problem: Problem, target: Target, sharing: int) -> Config:
     """The deepest steps, and then the most stages, with which `sharing` programs fit on an SM."""
-    room = (target.shared_bytes + KIB) // sharing - limits.RESERVED_BYTES
+    room = (target.shared_bytes + KIB) // sharing - footprint.RESERVED_BYTES
     for block_k in (depth for depth in (256, 128, 64) if depth <= deepest.block_k):
         for stages in (2,) if target.is_amd else (4, 3):
             config = replace(deepest, block_k=block_k, num_stages=stages)
-            if limits.shared_bytes(config, problem, target) <= room:
+            if footprint.shared_bytes(config, problem, target) <= room:
                 return config
     return replace(deepest, block_k=CHUNK, num_stages=2)

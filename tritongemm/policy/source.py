@@ -192,12 +192,16 @@ class Source:
             )
         elif instruction:
             yield divides("the instruction", instruction, "the block tile", self._tile)
+        if self.warps:
+            yield divides("the arrangement of warps", self.warps, "the block tile", self._tile)
         yield fits_a_block(self.thread_count or 0)
         if self.cluster:
             yield prod(self.cluster) <= 16, f"a cluster has at most 16 blocks, not {spelled(self.cluster)}"
         if self.family in ("cutlass3", "cpp_cute") and self.arch in (None, 90) and self.block_m:
-            rows = WGMMA_ROWS * {"cooperative": 2, "pingpong": 1}.get(self.schedule or "", 0)
+            on_hopper = self.arch == 90 or self.schedule in ("cooperative", "pingpong", "warpspecialized")
+            rows = WGMMA_ROWS * (2 if self.schedule == "cooperative" else 1)
             yield (
-                not rows or self.block_m % rows == 0,
-                f"CUTLASS's {self.schedule} schedule needs an M tile that is a multiple of {rows}, not {self.block_m}",
+                not on_hopper or self.block_m % rows == 0,
+                f"CUTLASS's {self.schedule or 'sm90'} schedule needs an M tile that is a multiple of {rows}, "
+                f"not {self.block_m}",
             )

@@ -8,7 +8,7 @@ from tritongemm.kernels.activations import FUNCTIONS
 from tritongemm.kernels.epilogue import Epilogue, Strided
 from tritongemm.kernels.tensor_map import Edge, Mapped
 from tritongemm.policy.flat import WORD_COLUMNS, Layout
-from tritongemm.policy.problem import Fusion, Matrix, Problem, cdiv
+from tritongemm.policy.problem import Fusion, Matrix, Problem
 from tritongemm.runtime.call import Constant, Integer, NextParameter, Pointer, Scalar, Slot, TensorMap
 
 

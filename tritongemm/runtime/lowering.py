@@ -17,7 +17,7 @@ from tritongemm.kernels.tensor_map import Mapped
 from tritongemm.kernels.write import Job
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
-from tritongemm.policy.limits import decoded, early_terms, edge_grain, residents
+from tritongemm.policy.footprint import decoded, early_terms, edge_grain, kernel_name, residents
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
 from tritongemm.policy.target import Target
@@ -48,7 +48,7 @@ class Lowering:
         self._outs = tuple(strided(*each) for each in outputs(problem, fusion))
         self._decoded = decoded(config, problem)
         self._weight = flat_weight(self._decoded, target) if self._decoded else None
-        self._name = config.kernel_name(problem.precision) + (f"_{self._decoded.format}" if self._decoded else "")
+        self._name = kernel_name(config, problem)
         self.calls = list(self._calls()) if self.units.count else []
 
     def _calls(self) -> Iterator[KernelCall]:

@@ -10,7 +10,7 @@ from typing import Any
 from tritongemm.policy.choice import choose, ranking
 from tritongemm.policy.config import Config
 from tritongemm.policy.entry import Task
-from tritongemm.policy.limits import decoded
+from tritongemm.policy.footprint import decoded
 from tritongemm.policy.problem import cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.translation import config_for

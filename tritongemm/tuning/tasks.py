@@ -4,13 +4,11 @@ from dataclasses import replace
 
 import torch
 
-from tritongemm.benchmark.case import FLAT_VARIANTS, Case
+from tritongemm.benchmark.case import Case
 from tritongemm.benchmark.products import Product
 from tritongemm.ops import geometry
 from tritongemm.ops.call import Call, result_of
-from tritongemm.ops.flat import plans as flat_plans
 from tritongemm.policy.entry import Task
-from tritongemm.policy.flat import GROUP_SIZES, Layout
 from tritongemm.policy.problem import ACTIVATIONS
 
 
@@ -25,7 +23,4 @@ def task_of(case: Case, biased: bool | None = None) -> Task:
     form, b = ("gemm", b) if case.batch > 1 else ("linear", b.T)
     call = Call(form, a, b, residual, bias, activation=activation)
     problem, fusion = geometry.describe(call, result_of(call))
-    if format := FLAT_VARIANTS.get(case.kind):
-        group_size = GROUP_SIZES[-1] if format == "int4" else 0
-        return flat_plans.task_of(problem, fusion, Layout(format, case.dtype, case.n, case.k, group_size))
-    return Task(replace(problem, tf32=case.dtype == "tf32"), fusion)
+    return Task(replace(problem, tf32=case.dtype == "tf32").with_flat(case.flat), fusion)

@@ -11,7 +11,6 @@ from tritongemm.ops.call import Call, check_types, is_fusable, result_of, why_to
 from tritongemm.ops.plans import UNFUSABLE, Launch
 from tritongemm.policy.entry import Task
 from tritongemm.policy.flat import Layout
-from tritongemm.policy.problem import Fusion, Matrix, Problem
 from tritongemm.runtime.device import DTYPES, target_of
 
 
@@ -52,16 +51,11 @@ def _prepare(call: Call, layout: Layout, keeps_sums: bool) -> Launch | str:
         return reason
     if not is_fusable(call):
         return UNFUSABLE
-    task = task_of(*plans.describe(call, result), layout, keeps_sums)
+    problem, fusion = plans.describe(call, result)
+    task = Task(problem.with_flat(layout), replace(fusion, keeps_sums=keeps_sums))
     tuned.note(task)
     launch = tuned.planned(
         lambda config: plans.launch_for(call._replace(config=config or call.config), *task, result),
         tuned.entry_for(task, call.a.device) if call.config is None else None,
     )
     return plans.keeping_sums(launch, result) if keeps_sums else launch
-
-
-def task_of(problem: Problem, fusion: Fusion, layout: Layout, keeps_sums: bool = False) -> Task:
-    unpacked = Matrix.dense(layout.dtype, (), layout.n, layout.k, layout.padded_k).transposed
-    problem = replace(problem, b=replace(unpacked, batch_strides=problem.b.batch_strides), flat=layout)
-    return Task(problem, replace(fusion, keeps_sums=keeps_sums))

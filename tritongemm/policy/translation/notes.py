@@ -73,6 +73,8 @@ def notes_on_config(search: Search, config: Config) -> Iterator[str]:
     yield from changed("split-K", search.split_k, config.split_k, split_k=search.split_k)
     if not search.schedule and config.schedule != "portable":
         yield f"it names no Hopper schedule: assumed {config.schedule}, which can run this tile"
+    if source.schedule == "warpspecialized" and config.on_hopper:
+        yield f"it is warp-specialized but names neither cooperative nor ping-pong: assumed {config.schedule}"
     if config.swap:
         yield f"the operands trade places in the instruction (swap), whose columns take the {config.block_m} rows"
     assumed = {
