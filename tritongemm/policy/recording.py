@@ -49,7 +49,8 @@ def _line(task: Task) -> str:
 def parse_task(cell: str) -> Task:
     try:
         problem, fusion = map(_fields, json.loads(cell))
-        task = Task(Problem(**problem | {"flat": problem["flat"] and Layout(*problem["flat"])}), Fusion(**fusion))
+        problem["flat"] = problem["flat"] and Layout(*problem["flat"])
+        task = Task(Problem(**problem), Fusion(**fusion))
         _ = task.name, hash(task)
     except (ValueError, TypeError, KeyError, AttributeError):
         raise ValueError("the task cell is not as TRITONGEMM_RECORD wrote it: empty it, or record again") from None
