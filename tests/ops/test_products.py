@@ -106,6 +106,11 @@ def test_an_empty_sum_still_gets_its_epilogue(device):
     assert torch.equal(result, bias.relu().expand(4, 3))
 
 
+def test_an_empty_sum_ignores_alpha(device):
+    c, a, b = (randn(*shape, device=device) for shape in ((4, 3), (4, 0), (0, 3)))
+    assert torch.equal(tg.addmm(c, a, b, alpha=torch.inf, beta=2), 2 * c)
+
+
 def test_negative_views_and_zero_tensors_are_read_for_their_values(device):
     a, b = randn(24, 40, device=device), randn(40, 16, device=device)
     assert torch.equal(tg.matmul(torch._neg_view(a), b), -tg.matmul(a, b))

@@ -195,9 +195,16 @@ def launch_for(call: Call, problem: Problem, fusion: Fusion, result: Result) -> 
     config = given_config(call.config, problem, target)
     as_run = task_of(call, problem, fusion).fusion
     plan = make_plan(problem, as_run, config, target, result.shape, call.a.device)
+    if not problem.k:
+        plan = _without_product(plan)
     if as_run is not fusion:
         return lambda a, b, out, addend, _, alpha, beta, sums=None: plan(a, b, out, None, addend, alpha, beta, sums)
     return plan
+
+
+def _without_product(plan: Launch) -> Launch:
+    """torch leaves an empty sum out, so an infinite alpha makes no NaN of it."""
+    return lambda a, b, out, addend, bias, _, *rest: plan(a, b, out, addend, bias, 0.0, *rest)
 
 
 def given_config(config: Config | str | None, problem: Problem, target: Target) -> Config | None:
