@@ -4,6 +4,7 @@ To try a new kernel, add it to that file with a neighbour's prices, sweep and fi
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +19,18 @@ from tritongemm.benchmark.case import Case
 from tritongemm.policy.candidates import forms, priced
 from tritongemm.policy.config import Config
 from tritongemm.policy.cost import Demand, KernelPrices, Prices, times
-from tritongemm.policy.menu import PATH, Menu, hopper_menu
-from tritongemm.policy.target import TARGETS
+from tritongemm.policy.menu import PATH, Entry, Menu, hopper_menu
+from tritongemm.policy.target import TARGETS, Target
 from tritongemm.tuning.tasks import task_of
 
 ROUNDS = 400
 REGRET_WEIGHT, SUITE_WEIGHT, PULL = 6.0, 3.0, 0.3
+
+
+class Swept(NamedTuple):
+    case: Case
+    gpu: Target
+    us: dict[Config, float]
 
 
 class Points(NamedTuple):
@@ -46,15 +53,21 @@ class Points(NamedTuple):
         return torch.as_tensor(total).log()
 
 
-def read_points(path: Path, menu: Menu) -> Points:
-    rows = []
+def read_sweep(path: Path) -> Iterator[Swept]:
     groups = pd.read_csv(path, keep_default_na=False).groupby([*(field.name for field in fields(Case)), "bytes_per_us"])
-    for number, (_, group) in enumerate(groups):
+    for _, group in groups:
         first = group.iloc[:1].to_dict("records")[0]
-        case = Case(**{field.name: first[field.name] for field in fields(Case)})
+        yield Swept(
+            Case(**{field.name: first[field.name] for field in fields(Case)}),
+            replace(TARGETS["sm90"], bytes_per_us=first["bytes_per_us"]),
+            {Config(**json.loads(config)): us for config, us in zip(group.config, group.us, strict=True)},
+        )
+
+
+def points_of(sweep: list[Swept], menu: Menu) -> Points:
+    rows = []
+    for number, (case, gpu, measured) in enumerate(sweep):
         problem, fusion = task_of(case)
-        gpu = replace(TARGETS["sm90"], bytes_per_us=first["bytes_per_us"])
-        measured = {Config(**json.loads(config)): us for config, us in zip(group.config, group.us, strict=True)}
         rows += [
             (number, menu.entries.index(form.entry), case.regime != "custom", measured[each.config], *each.demand)
             for form in forms(problem, gpu, menu)
@@ -92,26 +105,45 @@ def fit(points: Points, menu: Menu) -> tuple[Tensor, Tensor]:
     return gpu.detach(), kernels.detach()
 
 
+def repriced(menu: Menu, gpu: Tensor, kernels: Tensor) -> Menu:
+    def rounded(logarithms: Tensor) -> list[float]:
+        return [float(f"{price:.4g}") for price in logarithms.exp().tolist()]
+
+    pairs = zip(menu.entries, kernels, strict=True)
+    return Menu(
+        Prices(*rounded(gpu)), tuple(entry._replace(prices=KernelPrices(*rounded(own))) for entry, own in pairs)
+    )
+
+
+def chosen_when_gated(sweep: list[Swept], menu: Menu) -> Iterator[int]:
+    """The entries for the quantized and lossless cases under SwiGLU, which few kernels can run and no case times."""
+    for case, gpu, _ in sweep:
+        if task_of(case).problem.coded:
+            dense, fusion = task_of(replace(case, variant="swiglu"))
+            problem = dense.with_flat(case.flat)
+            ways = (each for form in forms(problem, gpu, menu) for each in priced(form, problem, fusion, gpu, menu.gpu))
+            yield menu.entries.index(min(ways, key=lambda each: each.times.total).form.entry)
+
+
+def line_of(entry: Entry) -> str:
+    defaults = {field.name: field.default for field in fields(Config)}
+    settings = {name: value for name, value in asdict(entry.config).items() if value != defaults[name]}
+    return json.dumps({"precision": entry.precision, "config": settings, "prices": entry.prices._asdict()})
+
+
 def main(measurements: Path = MEASUREMENTS, out: Path = PATH) -> None:
-    menu = hopper_menu()
-    points = read_points(measurements, menu)
+    menu, sweep = hopper_menu(), list(read_sweep(measurements))
+    points = points_of(sweep, menu)
     gpu, kernels = fit(points, menu)
     predicted = points.predicted(gpu, kernels)
     chosen = predicted == points.case_least(predicted)
     regret = (points.measured - points.case_least(points.measured))[chosen].expm1()
     print(f"{len(regret)} cases: the choice is {regret.mean():.1%} behind the fastest, and at worst {regret.max():.0%}")
 
-    def named(names: tuple[str, ...], logarithms: Tensor) -> dict[str, float]:
-        return {name: float(f"{price:.4g}") for name, price in zip(names, logarithms.exp().tolist(), strict=True)}
-
-    defaults = {field.name: field.default for field in fields(Config)}
-    lines = []
-    for index in points.entry[chosen].unique().tolist():
-        precision, config, _ = menu.entries[index]
-        settings = {name: value for name, value in asdict(config).items() if value != defaults[name]}
-        prices = named(KernelPrices._fields, kernels[index])
-        lines.append(json.dumps({"precision": precision, "config": settings, "prices": prices}))
-    out.write_text(f'{{"gpu": {json.dumps(named(Prices._fields, gpu))},\n"kernels": [\n' + ",\n".join(lines) + "\n]}\n")
+    fitted = repriced(menu, gpu, kernels)
+    kept = sorted({*points.entry[chosen].tolist(), *chosen_when_gated(sweep, fitted)})
+    lines = ",\n".join(line_of(fitted.entries[index]) for index in kept)
+    out.write_text(f'{{"gpu": {json.dumps(fitted.gpu._asdict())},\n"kernels": [\n{lines}\n]}}\n')
 
 
 if __name__ == "__main__":

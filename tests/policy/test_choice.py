@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tritongemm.policy import Problem, limits, target_named
 from tritongemm.policy.choice import choose, ranking
 from tritongemm.policy.copies import copied_bytes, workspace_bytes
+from tritongemm.policy.flat import Layout
 from tritongemm.policy.portions import portions_of
 from tritongemm.policy.problem import Fusion, Matrix
 from tritongemm.policy.target import TARGETS
@@ -48,6 +49,17 @@ def test_fp32_needs_at_most_its_operands_and_half_again_and_at_most_a_gibibyte(p
 def test_a_layer_has_at_most_eight_mainloops_for_two_thousand_rows(n, k, dtype):
     configs = (choose(Problem.dense(m, n, k, dtype), Fusion(), HOPPER) for m in range(1, 2001, 7))
     assert len({replace(config, split_k=1, split_tail=False, cluster=False) for config in configs}) <= 8
+
+
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize(("n", "k"), [(1536, 576), (28672, 4096)])
+@pytest.mark.parametrize("format", ["lossless", "int8", "int4"])
+def test_a_few_rows_decode_a_weight_in_hoppers_mainloop(format, n, k, gated):
+    layout = Layout(format, "bf16", n, k, 32 if format == "int4" else 0)
+    for m in (1, 16, 33, 64):
+        problem = replace(Problem.dense(m, n, k), gated=gated, out=Matrix.dense("bf16", (), m, n // (1 + gated)))
+        config = choose(problem.with_flat(layout), Fusion(activation="swiglu" if gated else None), HOPPER)
+        assert config.on_hopper and config.flat_b
 
 
 @pytest.mark.parametrize("sms", [5, 14, 16])
