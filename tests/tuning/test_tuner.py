@@ -46,17 +46,25 @@ def statuses(jobs, gpu, **options):
     return [outcome.status for outcome in tune(jobs, gpu, settings(**options))]
 
 
-def test_the_fastest_right_config_wins_and_a_bad_one_costs_only_itself(gpu, configs, device):
-    _, raises, dies, hangs, wrong, best, *_ = configs
-    script = {raises: "an illegal address", dies: "dies", hangs: "hangs", wrong: 1.0, best: 50.0}
-    patience = 20 if device.type == "cuda" else 4  # a new worker must first start CUDA
-    (outcome,) = tune(JOBS[:1], gpu, settings(script, timeout_s=patience, verify=Miscomputing((wrong,))))
+def test_the_fastest_right_config_wins_and_a_bad_one_costs_only_itself(gpu, configs):
+    _, raises, dies, wrong, best, *_ = configs
+    script = {raises: "an illegal address", dies: "dies", wrong: 1.0, best: 50.0}
+    (outcome,) = tune(JOBS[:1], gpu, settings(script, verify=Miscomputing((wrong,))))
     entry = stored(gpu)
     assert (entry.config, entry.us, entry.untuned_us, entry.torch_us) == (best, 50.0, USUAL_US, TORCH_US)
-    reasons = {raises: "an illegal address", dies: "died with status 9", hangs: "no result after", wrong: "wrong"}
+    reasons = {raises: "an illegal address", dies: "died with status 9", wrong: "wrong"}
     assert outcome.rejected.keys() == reasons.keys()
-    assert all(reason in outcome.rejected[config] for config, reason in reasons.items())
+    for config, reason in reasons.items():
+        assert reason in outcome.rejected[config]
     assert json.loads(json.dumps(display.as_dict(outcome)))["entry"]["us"] == 50.0
+
+
+def test_a_config_that_hangs_costs_only_itself(gpu, configs):
+    """It runs no real check, which a busy machine would not finish within so short a limit."""
+    _, hangs, best, *_ = configs
+    (outcome,) = tune(JOBS[:1], gpu, settings({hangs: "hangs", best: 50.0}, timeout_s=4))
+    assert stored(gpu).config == best
+    assert outcome.rejected == {hangs: "no result after 4 s"}
 
 
 def test_a_gain_within_the_noise_keeps_the_untuned_config(gpu, configs):
