@@ -62,4 +62,4 @@ def test_it_imports_nothing_heavy():
     imported = {line.split()[-1] for line in result.stderr.splitlines()}
     assert result.returncode == 0
     assert "tritongemm.policy" in imported
-    assert not imported & {"torch", "triton", "numpy", "pandas", "matplotlib"}
+    assert not imported & {"torch", "triton", "numpy", "pandas", "matplotlib", "rich"}

@@ -6,7 +6,6 @@ import tempfile
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
 
 from tritongemm.benchmark.case import Case
 from tritongemm.cli import problems
@@ -14,6 +13,8 @@ from tritongemm.policy import table
 from tritongemm.policy.target import TARGETS, target_named
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from tritongemm.tuning.tuner import Gpu
 
 
@@ -129,5 +130,7 @@ def _require_writable_folder() -> None:
         raise OSError(f"cannot write tables to {folder} ({error.strerror}): set TRITONGEMM_CACHE_DIR") from None
 
 
-def _console(stderr: bool = False) -> Console:
+def _console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
