@@ -16,7 +16,7 @@ from torch import Tensor
 
 from bench.sweep import MEASUREMENTS
 from tritongemm.benchmark.case import Case
-from tritongemm.policy.candidates import forms, priced
+from tritongemm.policy.choice import ranking
 from tritongemm.policy.config import Config
 from tritongemm.policy.cost import Demand, KernelPrices, Prices, times
 from tritongemm.policy.menu import PATH, Entry, Menu, hopper_menu
@@ -67,11 +67,9 @@ def read_sweep(path: Path) -> Iterator[Swept]:
 def points_of(sweep: list[Swept], menu: Menu) -> Points:
     rows = []
     for number, (case, gpu, measured) in enumerate(sweep):
-        problem, fusion = task_of(case)
         rows += [
-            (number, menu.entries.index(form.entry), case.regime != "custom", measured[each.config], *each.demand)
-            for form in forms(problem, gpu, menu)
-            for each in priced(form, problem, fusion, gpu, menu.gpu)
+            (number, menu.entries.index(each.form.entry), case.regime != "custom", measured[each.config], *each.demand)
+            for each in ranking(*task_of(case), gpu, menu)
             if each.config in measured
         ]
     number, entry, in_suite, us, *demand = torch.tensor(rows, dtype=torch.float64).T
@@ -120,9 +118,7 @@ def chosen_when_gated(sweep: list[Swept], menu: Menu) -> Iterator[int]:
     for case, gpu, _ in sweep:
         if task_of(case).problem.coded:
             dense, fusion = task_of(replace(case, variant="swiglu"))
-            problem = dense.with_flat(case.flat)
-            ways = (each for form in forms(problem, gpu, menu) for each in priced(form, problem, fusion, gpu, menu.gpu))
-            yield menu.entries.index(min(ways, key=lambda each: each.times.total).form.entry)
+            yield menu.entries.index(ranking(dense.with_flat(case.flat), fusion, gpu, menu)[0].form.entry)
 
 
 def line_of(entry: Entry) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from tritongemm.policy import rules
 from tritongemm.policy.candidates import Candidate, Form, forms, priced
 from tritongemm.policy.config import Config
-from tritongemm.policy.menu import hopper_menu
+from tritongemm.policy.menu import Menu, hopper_menu
 from tritongemm.policy.problem import Fusion, Matrix, Problem
 from tritongemm.policy.target import Target
 
@@ -28,11 +28,12 @@ def choose(problem: Problem, fusion: Fusion, target: Target, cautious: bool = Fa
     return ranked[0].config if ranked else rules.portable(problem, target)
 
 
-def ranking(problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:
+def ranking(problem: Problem, fusion: Fusion, target: Target, menu: Menu | None = None) -> list[Candidate]:
     """All of the cost model's candidates, fastest first. There are none where it does not apply."""
     if not _is_modelled(problem, target):
         return []
-    return _ranked(forms(problem, target, hopper_menu()), problem, fusion, target)
+    menu = menu or hopper_menu()
+    return _ranked(forms(problem, target, menu), problem, fusion, target, menu)
 
 
 def shortlist(problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:
@@ -40,16 +41,15 @@ def shortlist(problem: Problem, fusion: Fusion, target: Target) -> list[Candidat
     if not _is_modelled(problem, target) or problem.batch or problem.m > _LADDER[-1] or problem.a.column_major:
         return ranking(problem, fusion, target)
     kept = _kernels_for_layer(*_with_rows(problem, fusion, _LADDER[-1]), target)
-    return _ranked(kept, problem, fusion, target)
+    return _ranked(kept, problem, fusion, target, hopper_menu())
 
 
 def _is_modelled(problem: Problem, target: Target) -> bool:
     return target.is_hopper and problem.flops > 0 and not rules.stacked(problem)
 
 
-def _ranked(among: Iterable[Form], problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:
-    gpu = hopper_menu().gpu
-    return sorted((each for form in among for each in priced(form, problem, fusion, target, gpu)), key=_cost)
+def _ranked(among: Iterable[Form], problem: Problem, fusion: Fusion, target: Target, menu: Menu) -> list[Candidate]:
+    return sorted((each for form in among for each in priced(form, problem, fusion, target, menu.gpu)), key=_cost)
 
 
 def _cost(candidate: Candidate) -> float:
