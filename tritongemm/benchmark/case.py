@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, replace
 
 from tritongemm.policy.flat import BITS, GROUP_SIZES, Layout
-from tritongemm.policy.problem import ACTIVATIONS, GATED_ACTIVATIONS, ITEMSIZE, LARGEST_SIZE, Problem
+from tritongemm.policy.problem import ACTIVATIONS, FLOATS, GATED_ACTIVATIONS, LARGEST_SIZE, Problem
 
-DTYPES = (*ITEMSIZE, "tf32")
+DTYPES = (*FLOATS, "tf32")
 LAYOUTS = ("nn", "nt", "tn", "tt")
 FLAT_VARIANTS = {"flat" if name == "plain" else name: name for name in BITS}  # and the format of each
 VARIANTS = (*ACTIVATIONS, "residual", *FLAT_VARIANTS)

@@ -8,14 +8,13 @@ from torch import Tensor
 
 from tritongemm.policy.config import Config
 from tritongemm.policy.problem import ACTIVATIONS, GATED_ACTIVATIONS
-from tritongemm.runtime.device import DTYPE_NAMES, has_triton, interpreting
+from tritongemm.runtime.device import FLOAT_DTYPES, has_triton, interpreting
 
 Activation = str | Callable[..., Any] | None
 Shape = tuple[int, ...]
 
 FUSED_FORMS = ("gemm", "linear")  # the other forms are named after torch's function of the same meaning
 DEVICE_TYPES = ("cuda", "cpu") if interpreting() else ("cuda",)
-_DTYPES = tuple(DTYPE_NAMES)
 # Forms that fix their operands' ranks. They broadcast no batch.
 _RANKS = {"mm": (2, 2), "addmm": (2, 2), "bmm": (3, 3), "baddbmm": (3, 3), "addmv": (2, 1), "dot": (1, 1)}
 
@@ -87,7 +86,7 @@ def why_torchs(call: Call) -> str | None:
     for tensor in tensors_of(call):
         if tensor.device.type not in DEVICE_TYPES:
             return f"on {tensor.device.type}"
-        if tensor.dtype not in _DTYPES:
+        if tensor.dtype not in FLOAT_DTYPES:
             return str(tensor.dtype)
         if tensor.layout != torch.strided or tensor.is_nested:
             return "not dense"
@@ -163,7 +162,7 @@ def _result_dtype(call: Call) -> torch.dtype:
         raise RuntimeError(f"expected both operands to have the same dtype, but got {operands} and {call.b.dtype}")
     dtype = operands if residual is None else torch.promote_types(operands, residual.dtype)
     if call.out_dtype is not None:
-        dtype, allowed = call.out_dtype, _DTYPES if call.form in FUSED_FORMS else (torch.float32,)
+        dtype, allowed = call.out_dtype, FLOAT_DTYPES if call.form in FUSED_FORMS else (torch.float32,)
         if dtype != operands and dtype not in allowed:
             raise RuntimeError(f"out_dtype must be the operands' {operands} or one of {allowed}, not {dtype}")
     for name, tensor in (("bias", call.bias), ("addend", call.addend if residual is None else None)):

@@ -14,7 +14,7 @@ from tritongemm.policy import explanation
 from tritongemm.policy.config import Config
 from tritongemm.policy.entry import Task
 from tritongemm.policy.target import target_named
-from tritongemm.runtime.device import DTYPE_NAMES, target_of
+from tritongemm.runtime.device import FLOAT_DTYPES, target_of
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -110,7 +110,7 @@ def explain(a: Tensor, b: Tensor) -> explanation.Explanation:
     call = Call("matmul", a, b)
     check_types(call)
     result = result_of(call)
-    if a.dtype not in DTYPE_NAMES or a.layout != torch.strided or b.layout != torch.strided:
+    if a.dtype not in FLOAT_DTYPES or a.layout != torch.strided or b.layout != torch.strided:
         raise ValueError("only dense fp16, bf16 and fp32 products run our kernels; torch runs this one")
     task = Task(*plans.describe(call, result))
     return explanation.explain(

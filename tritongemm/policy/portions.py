@@ -24,7 +24,8 @@ def portions_of(problem: Problem, fusion: Fusion, config: Config) -> list[Portio
 
 def _cut(portion: Portion, config: Config) -> list[Portion]:
     problem = portion.problem
-    if problem.dtype != "fp32" or problem.gated or (whole := copied_bytes(config, problem)) <= MOST_COPIED:
+    whole = copied_bytes(config, problem)
+    if problem.dtype != "fp32" or problem.gated or problem.ragged or whole <= MOST_COPIED:
         return [portion]
     grains = (*[1] * len(problem.batch), _GRAIN, _GRAIN)
     cuts = [

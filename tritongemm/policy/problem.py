@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import gcd, prod
+from typing import Literal, NamedTuple
 
 from tritongemm.policy.flat import Layout
 
-ITEMSIZE = {"fp16": 2, "bf16": 2, "fp32": 4}
+FLOATS = ("fp16", "bf16", "fp32")  # what a dense product takes and returns
+EIGHT_BIT = ("e4m3", "e5m2", "int8")
+ITEMSIZE = {"fp16": 2, "bf16": 2, "fp32": 4, "int32": 4, **dict.fromkeys(EIGHT_BIT, 1)}
+SCALE_BLOCK = 128  # columns of K that share a block scale
 GATED_ACTIVATIONS = ("swiglu", "geglu")
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", *GATED_ACTIVATIONS)
 WIDEST_ACCESS = 16  # bytes that one thread can move at once, and the alignment that TMA needs
@@ -88,9 +92,21 @@ class Fusion:
     keeps_sums: bool = False  # what the activation was given is stored too, for its gradient
 
 
+class Scale(NamedTuple):
+    """The fp32 factors of an 8-bit operand, seen as `[rows, K]`. A stride is 0 where one factor serves all."""
+
+    row_stride: int = 0
+    depth_stride: int = 0  # from one `SCALE_BLOCK` of K to the next
+    rows: int = 1  # that share a factor: 1 or `SCALE_BLOCK`
+
+
 @dataclass(frozen=True)
 class Problem:
-    """`out = a @ b` over a batch."""
+    """`out = a @ b` over a batch.
+
+    A `ragged` product's one batch dimension is its groups, and offsets on the device give each its share of M or of K.
+    The matrices that have that size are not batched.
+    """
 
     a: Matrix
     b: Matrix
@@ -101,6 +117,8 @@ class Problem:
     batch_invariant: bool = False  # a row's sums must not depend on M or on the batch
     gated: bool = False  # the two halves of B's columns make one output, half as wide
     flat: Layout | None = None  # B is stored so, and `b` is how it would lie once unpacked
+    scales: tuple[Scale, Scale] | None = None  # of A and of B. Without them, 8-bit operands are int8 and `out` is int32
+    ragged: Literal["m", "k"] | None = None
 
     def __post_init__(self) -> None:
         if max(self.m, self.n, self.k, self.batch_count) > LARGEST_SIZE:
@@ -111,13 +129,14 @@ class Problem:
         """Contiguous operands. `layout` has a letter for each: `n` if it is row-major, `t` if it is transposed."""
         shape = (batch,) if batch > 1 else ()
         stored = "fp32" if dtype == "tf32" else dtype
+        result = "int32" if dtype == "int8" else "bf16" if dtype in EIGHT_BIT else stored
         a, b = (
             Matrix.dense(stored, shape, rows, cols)
             if letter == "n"
             else Matrix.dense(stored, shape, cols, rows).transposed
             for letter, rows, cols in zip(layout, (m, k), (k, n), strict=True)
         )
-        return cls(a, b, Matrix.dense(stored, shape, m, n), shape, tf32=dtype == "tf32")
+        return cls(a, b, Matrix.dense(result, shape, m, n), shape, tf32=dtype == "tf32")
 
     def with_flat(self, layout: Layout | None) -> "Problem":
         if layout is None:
@@ -165,7 +184,7 @@ class Problem:
 
     @property
     def flops(self) -> int:
-        return 2 * self.batch_count * self.m * self.n * self.k
+        return 2 * (1 if self.ragged else self.batch_count) * self.m * self.n * self.k
 
     def bytes_of(self, matrix: Matrix) -> int:
         return prod(matrix.stored_batch(self.batch)) * matrix.rows * matrix.cols * matrix.itemsize

@@ -33,6 +33,11 @@ class Target:
         return self.arch in ("sm80", "sm90", "sm100", "sm103")
 
     @property
+    def has_fp8(self) -> bool:
+        """Whether it multiplies torch's e4m3 and e5m2. AMD's gfx942 has other fp8 types."""
+        return self.arch.startswith("sm") and int(self.arch[2:]) >= 89
+
+    @property
     def dependent_launch(self) -> bool:
         """Whether a kernel may start while the one before it drains."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90

@@ -22,9 +22,12 @@ class Slot(IntEnum):
     BIAS = 6
     SUMS = 7
     SUMS_UP = 8  # the second half of a gated product's sums
-    PACKED_A = 9
-    PACKED_B = 10
-    PARTIALS = 11
+    SCALE_A = 9
+    SCALE_B = 10
+    OFFSETS = 11
+    PACKED_A = 12
+    PACKED_B = 13
+    PARTIALS = 14
 
 
 class Constant(NamedTuple):

@@ -6,10 +6,20 @@ from dataclasses import replace
 
 import torch
 
+from tritongemm.policy.problem import FLOATS
 from tritongemm.policy.target import TARGETS, Target
 
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+DTYPES = {
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "fp32": torch.float32,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+    "int8": torch.int8,
+    "int32": torch.int32,
+}
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+FLOAT_DTYPES = tuple(DTYPES[name] for name in FLOATS)
 
 # The interpreter is planned for as a small GPU with no Hopper instructions, so small products fill it and split K too.
 INTERPRETER = replace(TARGETS["sm80"], sms=4)

@@ -16,7 +16,8 @@ from tritongemm.runtime.device import DTYPES, INTERPRETER
 from tritongemm.runtime.interpreter import interpret
 
 _SCRATCH = (Slot.PACKED_A, Slot.PACKED_B, Slot.PARTIALS)
-Plan = Callable[..., Tensor]  # (a, b, out or None, addend, bias, alpha, beta, sums=None) -> out
+# Takes (a, b, out or None, addend, bias, alpha, beta[, sums, scale_a, scale_b, offsets]) by position. Returns `out`.
+Plan = Callable[..., Tensor]
 Scratch = Mapping[Slot, tuple[str, int]]  # a dtype and a count
 
 
@@ -39,11 +40,13 @@ def _through_triton(
         alpha: float,
         beta: float,
         sums: Tensor | None = None,
+        *sides: Tensor | None,
     ) -> Tensor:
         if out is None:
             out = torch.empty_like(result, device=device)
         up = None if sums is None else sums.view(-1)[sums.shape[-1] // 2 :]
-        values = [alpha, beta, a, b, out, addend, bias, sums, up, None, None, None]
+        values = [alpha, beta, a, b, out, addend, bias, sums, up, *sides]
+        values += [None] * (len(Slot) - len(values))
         for slot, (dtype, count) in scratch.items():
             values[slot] = torch.empty(count, dtype=DTYPES[dtype], device=device)
         if target is INTERPRETER:
@@ -89,10 +92,13 @@ def _through_driver(calls: Sequence[KernelCall], scratch: Scratch, target: Targe
         alpha: float,
         beta: float,
         sums: Tensor | None = None,
+        scale_a: Tensor | None = None,
+        scale_b: Tensor | None = None,
+        offsets: Tensor | None = None,
     ) -> Tensor:
         if current_device() != index:
             with torch.cuda.device(index):
-                return plan(a, b, out, addend, bias, alpha, beta, sums)
+                return plan(a, b, out, addend, bias, alpha, beta, sums, scale_a, scale_b, offsets)
         if out is None:
             out = empty(shape, strides, dtype)
         gate = up = 0
@@ -113,6 +119,9 @@ def _through_driver(calls: Sequence[KernelCall], scratch: Scratch, target: Targe
                 0 if bias is None else bias.data_ptr(),
                 gate,
                 up,
+                0 if scale_a is None else scale_a.data_ptr(),
+                0 if scale_b is None else scale_b.data_ptr(),
+                0 if offsets is None else offsets.data_ptr(),
                 base,
                 base + packed_b,
                 base + partials,

@@ -9,7 +9,7 @@ from tritongemm.policy.config import Config
 from tritongemm.policy.elements import bits_of, element_named
 from tritongemm.policy.layouts import Model
 from tritongemm.policy.layouts.model import Drawable
-from tritongemm.policy.problem import ITEMSIZE, Problem
+from tritongemm.policy.problem import FLOATS, Problem
 from tritongemm.policy.source import DescriptorError, GemmShape, Source
 from tritongemm.policy.staging import band_for
 from tritongemm.policy.target import Target, target_named
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import triton
 
 Descriptor = str | GemmShape | Source | Model
-_DTYPES = {element_named(dtype): dtype for dtype in (*ITEMSIZE, "tf32")}
+_DTYPES = {element_named(dtype): dtype for dtype in (*FLOATS, "tf32")}
 _KERNEL_NAMES = {"block_m": "BLOCK_M", "block_n": "BLOCK_N", "block_k": "BLOCK_K"}
 
 
