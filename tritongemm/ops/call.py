@@ -16,7 +16,12 @@ Shape = tuple[int, ...]
 FUSED_FORMS = ("gemm", "linear")  # the other forms are named after torch's function of the same meaning
 DEVICE_TYPES = ("cuda", "cpu") if interpreting() else ("cuda",)
 # Forms that fix their operands' ranks. They broadcast no batch.
-_RANKS = {"mm": (2, 2), "addmm": (2, 2), "bmm": (3, 3), "baddbmm": (3, 3), "addmv": (2, 1), "dot": (1, 1)}
+_RANKS = {
+    **dict.fromkeys(("mm", "addmm", "scaled_mm", "int_mm"), (2, 2)),
+    **dict.fromkeys(("bmm", "baddbmm"), (3, 3)),
+    "addmv": (2, 1),
+    "dot": (1, 1),
+}
 
 
 class Call(NamedTuple):
@@ -56,8 +61,8 @@ def is_users(activation: Activation) -> bool:
     return activation is not None and not isinstance(activation, str)
 
 
-def check_types(call: Call) -> None:
-    for value in (call.a, call.b, *tensors_of(call)):
+def check_types(call: Call, *others: Tensor) -> None:
+    for value in (call.a, call.b, *tensors_of(call), *others):
         if not isinstance(value, Tensor):
             raise TypeError(f"{call.form}() takes tensors, not {type(value).__name__}")
     if not (call.out_dtype is None or isinstance(call.out_dtype, torch.dtype)):
@@ -81,12 +86,12 @@ def _is_jit_function(value: object) -> bool:
     return isinstance(value, KernelInterface)
 
 
-def why_torchs(call: Call) -> str | None:
+def why_torchs(call: Call, dtypes: Sequence[torch.dtype] = FLOAT_DTYPES) -> str | None:
     """Why our kernels are not for this kind of tensor, or None if they are."""
     for tensor in tensors_of(call):
         if tensor.device.type not in DEVICE_TYPES:
             return f"on {tensor.device.type}"
-        if tensor.dtype not in FLOAT_DTYPES:
+        if tensor.dtype not in dtypes:
             return str(tensor.dtype)
         if tensor.layout != torch.strided or tensor.is_nested:
             return "not dense"
@@ -100,8 +105,11 @@ def is_fusable(call: Call) -> bool:
     return call.bias is None or all(size == 1 for size in call.bias.shape[: -1 if call.b.dim() > 1 else None])
 
 
-def result_of(call: Call) -> Result:
-    """Raises RuntimeError, as torch does, where shapes, dtypes or devices do not fit together."""
+def result_of(call: Call, dtype: torch.dtype | None = None) -> Result:
+    """Raises RuntimeError, as torch does, where shapes, dtypes or devices do not fit together.
+
+    A product with rules of its own for dtypes gives the result's.
+    """
     sums_shape = shape = _product_shape(call)
     if is_gated(call.activation):
         if call.b.dim() == 1 or shape[-1] % 2:
@@ -113,12 +121,19 @@ def result_of(call: Call) -> Result:
         _check_broadcast("residual", call.addend, shape)
     elif call.addend is not None:
         _check_broadcast("addend", call.addend, sums_shape)
-    for tensor in tensors_of(call):
-        if tensor.device != call.a.device:
+    check_devices(*tensors_of(call))
+    dtype = dtype or _result_dtype(call)
+    if call.out is not None and call.out.dtype != dtype:
+        raise RuntimeError(f"Expected out tensor to have dtype {dtype}, but got {call.out.dtype} instead")
+    return Result(shape, dtype, sums_shape)
+
+
+def check_devices(first: Tensor, *others: Tensor) -> None:
+    for tensor in others:
+        if tensor.device != first.device:
             raise RuntimeError(
-                f"Expected all tensors to be on the same device, but found {call.a.device} and {tensor.device}"
+                f"Expected all tensors to be on the same device, but found {first.device} and {tensor.device}"
             )
-    return Result(shape, _result_dtype(call), sums_shape)
 
 
 def _product_shape(call: Call) -> Shape:
@@ -170,6 +185,4 @@ def _result_dtype(call: Call) -> torch.dtype:
             raise RuntimeError(
                 f"the {name} must have the operands' dtype ({operands}) or the result's ({dtype}), not {tensor.dtype}"
             )
-    if call.out is not None and call.out.dtype != dtype:
-        raise RuntimeError(f"Expected out tensor to have dtype {dtype}, but got {call.out.dtype} instead")
     return dtype

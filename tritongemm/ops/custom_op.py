@@ -50,10 +50,13 @@ def as_texts(activation: Activation, config: Config | str | None) -> tuple[str |
     return activation, config
 
 
+def from_texts(activation: str | None, config: str | None) -> tuple[Activation, Config | str | None]:
+    return activation and _users_functions.get(activation, activation), config and _config_of(config)
+
+
 def call_of(arguments: tuple[Any, ...]) -> Call:
     form, a, b, addend, bias, alpha, beta, activation, out_dtype, config, _ = arguments
-    activation = _users_functions.get(activation, activation)
-    config = None if config is None else _config_of(config)
+    activation, config = from_texts(activation, config)
     return Call(form, a, b, addend, bias, None, alpha, beta, activation, out_dtype, config)
 
 

@@ -23,7 +23,6 @@ from tritongemm.ops.call import (
     Call,
     check_types,
     is_fusable,
-    is_users,
     result_of,
     tensors_of,
     why_torchs,
@@ -108,27 +107,24 @@ class _Eager(torch.autograd.Function):
         return *gradients.backward(ctx, grad, second, _matmul), None, None
 
 
-# `Function.apply` first looks for torch.func's transforms, which `are_plain` has ruled out.
-_apply_eager = super(torch.autograd.Function, _Eager).apply
+_apply_eager = modes.plain_apply(_Eager)
 
 
 def _general(call: Call, reason: str | None) -> Tensor:
     """`reason` is why the call is torch's, where that is already known."""
-    if is_dynamo_compiling() and (is_users(call.activation) or modes.has_bare_duals()):
-        torch._dynamo.graph_break()  # a graph can hold neither, so `product` runs eagerly
+    modes.break_graph_for(call.activation)
     check_types(call)
     tensors = tensors_of(call)
     reason = reason or why_torchs(call)
     if reason is None and any(modes.has_own_operators(tensor) for tensor in tensors):
         reason = "tensor subclass"
     if reason is not None:
-        if not is_dynamo_compiling():
-            count_left(reason)
+        count_left(reason)
         return reference.by_torch(call, reason)
 
     call = call._replace(alpha=_real("alpha", call.alpha), beta=_real("beta", call.beta))
     dtype = result_of(call).dtype
-    needs_grad = is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    needs_grad = modes.need_grad(*tensors)
     if call.out is not None and needs_grad:
         raise RuntimeError(
             f"{call.form}(): functions with out=... arguments don't support automatic differentiation, but one of the "

@@ -33,12 +33,11 @@ def describe(call: Call, result: Result) -> tuple[Problem, Fusion]:
         batch_strides = tuple(getattr(axis, name) for axis in batch)
         return Matrix(dtype, *shape, *_tidy_strides(shape, strides, dtype), batch_strides, _alignment(tensor))
 
-    dtype, k = DTYPE_NAMES[a.dtype], a.shape[-1]
-    m, n = rows.size, cols.size * (2 if is_gated(call.activation) else 1)
+    m, n, k = rows.size, cols.size * (2 if is_gated(call.activation) else 1), a.shape[-1]
     b_depth_stride = b.stride(-1 if call.form == "linear" or b.dim() == 1 else -2)
     problem = Problem(
-        matrix("a", dtype, a, (m, k), (rows.a, a.stride(-1))),
-        matrix("b", dtype, b, (k, n), (b_depth_stride, cols.b)),
+        matrix("a", DTYPE_NAMES[a.dtype], a, (m, k), (rows.a, a.stride(-1))),
+        matrix("b", DTYPE_NAMES[b.dtype], b, (k, n), (b_depth_stride, cols.b)),
         matrix("out", DTYPE_NAMES[result.dtype], call.out, (m, cols.size), (rows.out, cols.out)),
         tuple(axis.size for axis in batch),
         gated=is_gated(call.activation),
@@ -53,6 +52,13 @@ def describe(call: Call, result: Result) -> tuple[Problem, Fusion]:
         row = Matrix(DTYPE_NAMES[bias.dtype], m, n, 0, stride, (0,) * len(batch), _alignment(bias))
         fusion = replace(fusion, bias=row)
     return problem, fusion
+
+
+def matrix_of(tensor: Tensor, batch_rank: int = 0) -> Matrix:
+    """A tensor of two or more dimensions, broadcast to a batch of this rank."""
+    dtype, shape = DTYPE_NAMES[tensor.dtype], (tensor.shape[-2], tensor.shape[-1])
+    strides = _tidy_strides(shape, (tensor.stride(-2), tensor.stride(-1)), dtype)
+    return Matrix(dtype, *shape, *strides, tuple(_strides_over(tensor, batch_rank + 2)[:-2]), _alignment(tensor))
 
 
 def addend_as_bias(fusion: Fusion) -> Fusion | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active as functorch_is_on
 from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch._C._dynamo import eval_frame
@@ -13,6 +13,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
+
+from tritongemm.ops.call import is_users
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,14 +38,28 @@ def are_plain(*tensors: Any) -> bool:
     return True
 
 
+def need_grad(*tensors: Tensor | None) -> bool:
+    if is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
 def is_transformed() -> bool:
     """Under torch.func or forward-mode AD, outside Dynamo, which would skip the rules that we give them."""
     return not is_dynamo_compiling() and (functorch_is_on() or forward_ad._current_level >= 0)
 
 
-def has_bare_duals() -> bool:
+def _has_bare_duals() -> bool:
     """Under forward-mode AD without torch.func, where a custom operator would lose the tangents."""
     return forward_ad._current_level >= 0 and not functorch_is_on()
+
+
+def break_graph_for(activation: Any) -> None:
+    """A graph can hold neither a user's function nor a bare dual tensor, so such a call runs eagerly."""
+    if is_dynamo_compiling() and (is_users(activation) or _has_bare_duals()):
+        torch._dynamo.graph_break()
 
 
 def has_own_operators(tensor: Tensor) -> bool:
@@ -62,6 +78,11 @@ def autocast(tensor: Any) -> Any:
     if device in ("cuda", "cpu") and torch.is_autocast_enabled(device):
         return tensor.to(torch.get_autocast_dtype(device))
     return tensor
+
+
+def plain_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its search for torch.func's transforms, which `are_plain` has ruled out."""
+    return super(torch.autograd.Function, function).apply
 
 
 def never_compiled(function: Function) -> Function:

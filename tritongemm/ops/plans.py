@@ -11,9 +11,10 @@ from typing import Any, TypedDict
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from tritongemm.ops import geometry, outputs, tuned
-from tritongemm.ops.call import Activation, Call, Result, check_types, is_fusable, result_of, why_torchs
+from tritongemm.ops.call import Activation, Call, Result, Shape, check_types, is_fusable, result_of, why_torchs
 from tritongemm.policy import limits
 from tritongemm.policy.config import Config
 from tritongemm.policy.entry import Task
@@ -59,7 +60,8 @@ def stats() -> Stats:
 
 
 def count_left(reason: str) -> None:
-    _left[reason] += 1
+    if not is_dynamo_compiling():
+        _left[reason] += 1
 
 
 def set_batch_invariant(on: bool = True) -> None:
@@ -111,11 +113,19 @@ def lookup(
     return launch
 
 
-def cached(key: tuple[Any, ...], dtype: torch.dtype, prepare: Callable[..., Launch | str], *call: Any) -> Launch | str:
-    """`lookup` for another kind of product, which brings its own key and is prepared from `call` on a miss."""
+def cached(key: tuple[Any, ...], dtype: Any, prepare: Callable[..., Launch | str], *call: Any) -> Launch | str:
+    """`lookup` for another kind of product, which brings its own key and is prepared from `call` on a miss.
+
+    `dtype` is the one whose flag bears on the product, if any does.
+    """
     global _taken
-    key = (key, _FLAG[dtype](), _batch_invariant)
-    launch = _plans.get(key) or _remember(key, prepare(*call))
+    key = (key, _FLAG[dtype]() if dtype in _FLAG else None, _batch_invariant)
+    try:
+        launch = _plans.get(key)
+    except TypeError:  # an argument cannot be hashed
+        return INVALID
+    if launch is None:
+        launch = _remember(key, prepare(*call))
     if type(launch) is not str:
         _taken += 1
     return launch
@@ -138,12 +148,15 @@ def layout_of(tensor: Tensor | None) -> tuple[Any, ...] | None:
 def describe(call: Call, result: Result) -> tuple[Problem, Fusion]:
     """The call's geometry under the present flags."""
     problem, fusion = geometry.describe(call, result)
-    flag = _FLAG[call.a.dtype]()
-    if call.a.dtype == torch.float32:
-        problem = replace(problem, tf32=flag == "tf32")
-    else:
-        problem = replace(problem, may_split_k=flag[1])
-    return replace(problem, batch_invariant=_batch_invariant), fusion
+    return under_flags(problem, call.a.dtype), fusion
+
+
+def under_flags(problem: Problem, dtype: torch.dtype) -> Problem:
+    if dtype == torch.float32:
+        problem = replace(problem, tf32=_FLAG[dtype]() == "tf32")
+    elif dtype in _FLAG:
+        problem = replace(problem, may_split_k=_FLAG[dtype]()[1])
+    return replace(problem, batch_invariant=_batch_invariant)
 
 
 def _prepare(call: Call, keeps_sums: bool, measured_only: bool) -> Launch | str:
@@ -156,30 +169,12 @@ def _prepare(call: Call, keeps_sums: bool, measured_only: bool) -> Launch | str:
         return INVALID
     if not is_fusable(call):
         return UNFUSABLE
-    resizes = call.out is not None and call.out.shape != result.shape
-    if resizes:
-        call = call._replace(out=None)
-    elif call.out is not None:
-        outputs.refuse_self_overlap(call.out)
     try:
-        problem, fusion = describe(call, result)
+        problem, fusion = describe(with_usable_out(call, result), result)
     except ValueError as error:
         return str(error)
-
-    fusion = replace(fusion, keeps_sums=keeps_sums)
-    task = task_of(call, problem, fusion)
-    tuned.note(task)
-    entry = tuned.entry_for(task, call.a.device) if call.config is None else None
-    if measured_only and not _is_measured(call.a.device) and not (entry and entry.beats_torch):
-        return "unmeasured GPU"
-    launch = tuned.planned(
-        lambda config: launch_for(call._replace(config=config or call.config), problem, fusion, result), entry
-    )
-    if keeps_sums:
-        return keeping_sums(launch, result)
-    if resizes:
-        return lambda a, b, out, *rest: outputs.deliver(launch(a, b, None, *rest), out)
-    return launch if call.out is None else _guarding_out(launch, call)
+    launch = launch_for(call, problem, replace(fusion, keeps_sums=keeps_sums), result, measured_only)
+    return launch if isinstance(launch, str) else writing_out(launch, call, result)
 
 
 def task_of(call: Call, problem: Problem, fusion: Fusion) -> Task:
@@ -187,19 +182,38 @@ def task_of(call: Call, problem: Problem, fusion: Fusion) -> Task:
     return Task(problem, (geometry.addend_as_bias(fusion) if call.beta == 1 else None) or fusion)
 
 
-def launch_for(call: Call, problem: Problem, fusion: Fusion, result: Result) -> Launch:
-    target = target_of(call.a.device)
+def launch_for(call: Call, problem: Problem, fusion: Fusion, result: Result, measured_only: bool) -> Launch | str:
+    task = task_of(call, problem, fusion)
+    plan = plan_for(task, call.config, result.shape, call.a.device, measured_only)
+    if isinstance(plan, str):
+        return plan
+    if not problem.k:
+        plan = _without_product(plan)
+    if task.fusion is not fusion:
+        plan = _with_addend_as_bias(plan)
+    return _keeping_sums(plan, result) if fusion.keeps_sums else plan
+
+
+def plan_for(
+    task: Task, config: Config | str | None, shape: Shape, device: torch.device, measured_only: bool
+) -> Launch | str:
+    """Records the task, and plans it with the user's config, a table's or the policy's."""
+    tuned.note(task)
+    entry = tuned.entry_for(task, device) if config is None else None
+    if measured_only and not _is_measured(device) and not (entry and entry.beats_torch):
+        return "unmeasured GPU"
+    target = target_of(device)
     assert target is not None
     from tritongemm.runtime.plan import make_plan  # needs Triton
 
-    config = given_config(call.config, problem, target)
-    as_run = task_of(call, problem, fusion).fusion
-    plan = make_plan(problem, as_run, config, target, result.shape, call.a.device)
-    if not problem.k:
-        plan = _without_product(plan)
-    if as_run is not fusion:
-        return lambda a, b, out, addend, _, alpha, beta, sums=None: plan(a, b, out, None, addend, alpha, beta, sums)
-    return plan
+    return tuned.planned(
+        lambda stored: make_plan(*task, given_config(stored or config, task.problem, target), target, shape, device),
+        entry,
+    )
+
+
+def _with_addend_as_bias(plan: Launch) -> Launch:
+    return lambda a, b, out, addend, _, alpha, beta, sums=None: plan(a, b, out, None, addend, alpha, beta, sums)
 
 
 def _without_product(plan: Launch) -> Launch:
@@ -215,12 +229,29 @@ def given_config(config: Config | str | None, problem: Problem, target: Target) 
     return config
 
 
-def keeping_sums(plan: Launch, result: Result) -> Launch:
+def _keeping_sums(plan: Launch, result: Result) -> Launch:
     def launch(a: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         sums = a.new_empty(result.sums_shape, dtype=result.dtype)
         return plan(a, *rest, sums if result.sums_shape else sums.view(1)), sums
 
     return launch
+
+
+def with_usable_out(call: Call, result: Result) -> Call:
+    """The call without an `out` that has to be resized, which the kernel cannot write."""
+    if call.out is None or call.out.shape != result.shape:
+        return call._replace(out=None)
+    outputs.refuse_self_overlap(call.out)
+    return call
+
+
+def writing_out(plan: Launch, call: Call, result: Result) -> Launch:
+    """The plan for `with_usable_out(call)` as one for `call`."""
+    if call.out is None:
+        return plan
+    if call.out.shape != result.shape:
+        return lambda a, b, out, *rest: outputs.deliver(plan(a, b, None, *rest), out)
+    return _guarding_out(plan, call)
 
 
 def _guarding_out(plan: Launch, call: Call) -> Launch:
@@ -229,13 +260,13 @@ def _guarding_out(plan: Launch, call: Call) -> Launch:
     inputs = (call.a, call.b, call.addend if call.beta != 0 else None, call.bias)
     spans = [(index, span) for index, tensor in enumerate(inputs) if out_span and (span := outputs.span(tensor))]
 
-    def launch(a: Tensor, b: Tensor, out: Tensor, addend: Tensor, bias: Tensor, alpha: float, beta: float) -> Tensor:
+    def launch(a: Tensor, b: Tensor, out: Tensor, addend: Tensor, bias: Tensor, *rest: Any) -> Tensor:
         inputs, start = (a, b, None if addend is out else addend, bias), out.data_ptr()
         for index, span in spans:
             tensor = inputs[index]
             if tensor is not None and -span < tensor.data_ptr() - start < out_span:
                 outputs.refuse_overlap(out, tensor, is_addend=index == 2)
-        return plan(a, b, out, addend, bias, alpha, beta)
+        return plan(a, b, out, addend, bias, *rest)
 
     return launch
 

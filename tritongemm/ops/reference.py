@@ -9,7 +9,8 @@ from torch import Tensor
 
 from tritongemm.ops import outputs
 from tritongemm.ops.call import FUSED_FORMS, Activation, Call, result_of
-from tritongemm.policy.config import ConfigError
+from tritongemm.ops.plans import count_left
+from tritongemm.policy.config import Config, ConfigError
 
 _GATES = {"swiglu": "silu", "geglu": "gelu"}
 
@@ -30,11 +31,21 @@ def _fused_by_torch(call: Call, reason: str) -> Tensor:
     ):
         return F.linear(call.a, call.b, call.bias)
     dtype = result_of(call).dtype
-    if call.config is not None:
-        raise ConfigError(f"cannot run {call.config}: this product ({reason}) is torch's, which takes no config")
+    _refuse_config(call.config, reason)
     wide = torch.promote_types(call.a.dtype, dtype)
     a, b = (call.a, call.b) if call.out_dtype is None else (call.a.to(wide), call.b.to(wide))
     return finish(F.linear(a, b) if call.form == "linear" else torch.matmul(a, b), call, dtype)
+
+
+def leave(config: Config | str | None, reason: str) -> None:
+    """Count a call that torch is about to run."""
+    _refuse_config(config, reason)
+    count_left(reason)
+
+
+def _refuse_config(config: Config | str | None, reason: str) -> None:
+    if config is not None:
+        raise ConfigError(f"cannot run {config}: this product ({reason}) is torch's, which takes no config")
 
 
 def finish(sums: Tensor, call: Call, dtype: torch.dtype) -> Tensor:

@@ -10,15 +10,14 @@ import operator
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor
 from torch._C import _is_any_autocast_enabled
-from torch.compiler import is_dynamo_compiling
 
 from tritongemm.ops import custom_op, gradients, modes
-from tritongemm.ops.call import Activation, Call, check_types, is_fusable, is_users, result_of, tensors_of, why_torchs
+from tritongemm.ops.call import Activation, Call, check_types, is_fusable, result_of, tensors_of, why_torchs
 from tritongemm.ops.dispatch import product
 from tritongemm.ops.flat import plans
-from tritongemm.ops.modes import are_plain, autocast, never_compiled
+from tritongemm.ops.modes import are_plain, autocast, need_grad, never_compiled
 from tritongemm.policy.config import Config
 from tritongemm.policy.flat import Layout
 from tritongemm.runtime.device import DTYPES
@@ -45,7 +44,11 @@ def flat_linear(
     config: Config | str | None = None,
 ) -> Tensor:
     call = Call("linear", a, words, residual, bias, None, 1, 1, activation, out_dtype, config)
-    if are_plain(a, words, residual, bias) and a is not None and not (_is_any_autocast_enabled() or _needs_grad(call)):
+    if (
+        are_plain(a, words, residual, bias)
+        and a is not None
+        and not (_is_any_autocast_enabled() or need_grad(a, residual, bias))
+    ):
         try:
             launch = plans.lookup(call, layout, False)
         except (TypeError, RuntimeError):  # an option has no hash, a tensor has no storage, or the call is invalid
@@ -60,18 +63,13 @@ def unpacked(words: Tensor, layout: Layout) -> Tensor:
     return torch.ops.tritongemm.unpack(words, *_pinned(layout))[:, : layout.k]
 
 
-def _needs_grad(call: Call) -> bool:
-    return is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_of(call))
-
-
 def _pinned(layout: Layout) -> tuple[Any, ...]:
     """Under dynamic shapes Dynamo makes the integers symbolic, and `index` pins them again."""
     return layout.format, layout.dtype, *[operator.index(each) for each in layout[2:]]
 
 
 def _general(call: Call, layout: Layout) -> Tensor:
-    if is_dynamo_compiling() and (is_users(call.activation) or modes.has_bare_duals()):
-        torch._dynamo.graph_break()
+    modes.break_graph_for(call.activation)
     check_types(call)
     call = call._replace(a=autocast(call.a), bias=autocast(call.bias))
     dense = plans.as_dense(call, layout)
@@ -87,7 +85,7 @@ def _general(call: Call, layout: Layout) -> Tensor:
     ):
         return product(*call._replace(b=unpacked(call.b, layout)))
     activation, config = custom_op.as_texts(call.activation, call.config)
-    keeps_sums = _needs_grad(call) and isinstance(call.activation, str)
+    keeps_sums = need_grad(*tensors_of(call)) and isinstance(call.activation, str)
     tensors = (call.a, call.b, call.addend, call.bias)
     return torch.ops.tritongemm.flat_linear(*tensors, activation, call.out_dtype, config, keeps_sums, *_pinned(layout))[
         0

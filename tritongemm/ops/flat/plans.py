@@ -6,10 +6,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tritongemm.flat import FlatB
-from tritongemm.ops import plans, tuned
+from tritongemm.ops import plans
 from tritongemm.ops.call import Call, check_types, is_fusable, result_of, why_torchs
 from tritongemm.ops.plans import UNFUSABLE, Launch
-from tritongemm.policy.entry import Task
 from tritongemm.policy.flat import Layout
 from tritongemm.runtime.device import DTYPES, target_of
 
@@ -52,10 +51,4 @@ def _prepare(call: Call, layout: Layout, keeps_sums: bool) -> Launch | str:
     if not is_fusable(call):
         return UNFUSABLE
     problem, fusion = plans.describe(call, result)
-    task = Task(problem.with_flat(layout), replace(fusion, keeps_sums=keeps_sums))
-    tuned.note(task)
-    launch = tuned.planned(
-        lambda config: plans.launch_for(call._replace(config=config or call.config), *task, result),
-        tuned.entry_for(task, call.a.device) if call.config is None else None,
-    )
-    return plans.keeping_sums(launch, result) if keeps_sums else launch
+    return plans.launch_for(call, problem.with_flat(layout), replace(fusion, keeps_sums=keeps_sums), result, False)
