@@ -12,7 +12,9 @@ from emulator import emulate
 from ground_truth import sample
 
 from tests.flat import test_linear as flat
+from tests.kernels import test_eight_bit as eight_bit
 from tests.kernels import test_fp32 as fp32
+from tests.kernels import test_groups as groups
 from tests.kernels import test_schedules as schedules
 from tests.ops import test_translated as translated
 from tritongemm import Config
@@ -111,7 +113,7 @@ LEFT_OUT = (
 )
 GPU_TESTS = [
     test
-    for module in (schedules, fp32, flat)
+    for module in (schedules, fp32, flat, eight_bit, groups)
     for name, test in vars(module).items()
     if name.startswith("test_") and test not in LEFT_OUT
 ] + [translated.test_gemm_is_right_with_a_descriptor]

@@ -127,9 +127,10 @@ def address_in_peer(group, operands):
     group.set_bits(operands[0], group.read(operands[1], "u32") % WINDOW + group.read(operands[2], "u32") * WINDOW)
 
 
-@instruction(r"shfl\.sync\.(idx|bfly)\.b32")
+@instruction(r"shfl\.sync\.(idx|bfly|up)\.b32")
 def shuffle(group, operands, mode):
-    lanes = group.read(operands[2], "u32") % 32 ^ (group.lane if mode == "bfly" else 0)
+    given = group.read(operands[2], "u32") % 32
+    lanes = {"idx": given, "bfly": group.lane ^ given, "up": group.lane - given * (group.lane >= given)}[mode]
     group.set_bits(operands[0], group.read(operands[1], "b32")[group.warp * 32 + lanes])
 
 
@@ -138,6 +139,7 @@ def elect(group, operands):
     group.set_bits(operands[0].split("|")[1], group.lane == 0)
 
 
-@instruction(r"redux\.sync\.max\.s32")
-def warp_maximum(group, operands):
-    group.write(operands[0], group.read(operands[1], "s32").reshape(-1, 32).max(1).repeat(32), "s32")
+@instruction(r"redux\.sync\.(max|add)\.s32")
+def reduce_in_warp(group, operands, name):
+    values = group.read(operands[1], "s32").reshape(-1, 32)
+    group.write(operands[0], _ON_INTEGERS[name].reduce(values, 1).repeat(32), "s32")

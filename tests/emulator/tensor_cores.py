@@ -19,12 +19,12 @@ def _from_registers(group, registers, kind, rows):
     return decode(np.ascontiguousarray(words).view(BITS[kind]), kind).astype(np.float64)
 
 
-def _accumulate(group, to, products, addends):
+def _accumulate(group, to, products, addends, kind="f32"):
     """`products` is `[warp, 16, N]`. In each 8 columns, a lane has two neighbours in each of two rows."""
     sums = products.reshape(len(products), 2, 8, -1, 4, 2).transpose(0, 2, 4, 3, 1, 5).reshape(group.size, -1)
     if addends:
-        sums = sums + decode(group.gather(addends, "f32"), "f32")
-    group.scatter(to, encode(sums, "f32"))
+        sums = sums + decode(group.gather(addends, kind), kind)
+    group.scatter(to, encode(sums, kind))
 
 
 @instruction(r"mma\.sync\.aligned\.m16n8k\d+\.row\.col\.f32\.(b?f16|tf32)\.\1\.f32")
@@ -61,16 +61,16 @@ def _from_shared(group, descriptor, kind, rows, transposed):
     return decode(data.view(BITS[kind])[..., 0], kind).astype(np.float64)
 
 
-@instruction(r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k\d+\.f32\.(b?f16|tf32)\.\2")
-def multiply_in_warpgroup(group, operands, cols, kind):
-    sums, a, b, accumulates, _, _, *transposes = operands
-    *_, a_transposed, b_transposed = "0", "0", *transposes
+@instruction(r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k\d+\.([fs]32)(?:\.satfinite)?\.(\w+)\.(\w+)")
+def multiply_in_warpgroup(group, operands, cols, sums_kind, kind, b_kind):
+    sums, a, b, accumulates = operands[:4]
+    *_, a_transposed, b_transposed = "0", "0", *operands[6:]
     if isinstance(a, tuple):
         left = _from_registers(group, a, kind, 16)
     else:
         left = _from_shared(group, a, kind, 64, a_transposed).reshape(4, 16, -1)
-    products = left @ _from_shared(group, b, kind, int(cols), b_transposed).T
-    _accumulate(group, sums, products, sums if group.uniform(accumulates, "pred") else None)
+    products = left @ _from_shared(group, b, b_kind, int(cols), b_transposed).T
+    _accumulate(group, sums, products, sums if group.uniform(accumulates, "pred") else None, sums_kind)
 
 
 @instruction(r"wgmma\.commit_group\.sync\.aligned")

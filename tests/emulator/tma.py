@@ -10,7 +10,7 @@ from emulator.ptx import Fault, instruction
 from emulator.values import round_to_tf32
 
 _TF32 = 11
-ITEMSIZES = {6: 2, 7: 4, 9: 2, _TF32: 4}  # by the data types of cuda.h
+ITEMSIZES = {0: 1, 3: 4, 6: 2, 7: 4, 9: 2, _TF32: 4}  # by the data types of cuda.h
 
 
 class TensorMap(ctypes.Structure):

@@ -1,6 +1,9 @@
 """PTX's types. Registers and memory hold bits, which `decode` turns into numbers and `encode` turns back."""
 
 import numpy as np
+import torch
+
+from tritongemm.runtime.device import DTYPES
 
 INTEGERS = {
     f"{kind}{8 * size}": np.dtype(f"{'i' if kind == 's' else 'u'}{size}") for kind in "bus" for size in (1, 2, 4, 8)
@@ -8,6 +11,7 @@ INTEGERS = {
 # A type that ends in x2 is a pair in one word, and decodes to twice as many numbers.
 _FLOAT_BYTES = {"f16": 2, "bf16": 2, "f16x2": 4, "bf16x2": 4, "tf32": 4, "f32": 4, "f64": 8}
 BITS = INTEGERS | {kind: np.dtype(f"u{size}") for kind, size in _FLOAT_BYTES.items()} | {"pred": np.dtype(bool)}
+BITS |= {kind + pair: np.dtype(f"u{size}") for kind in ("e4m3", "e5m2") for pair, size in (("", 1), ("x2", 2))}
 _TF32_BITS = 0xFFFFE000
 
 
@@ -22,6 +26,8 @@ def decode(bits, kind):
             return (bits & _TF32_BITS).view(np.float32)
         case "f16" | "f16x2":
             return bits.view(np.float16).astype(np.float32)
+        case "e4m3" | "e5m2" | "e4m3x2" | "e5m2x2":
+            return torch.from_numpy(bits.copy()).view(DTYPES[kind[:4]]).float().numpy()
         case "bf16" | "bf16x2":
             return (bits.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return bits

@@ -28,7 +28,7 @@ def wait_for_ring(tiling: Tiling) -> None:
 @gluon.jit
 def share_part(x: gl.tensor, rows: gl.tensor, cols: gl.tensor, tiling: Tiling) -> None:
     """Publish sums to the cluster. `rows` and `cols` count from the tile's corner."""
-    ptx.store_shared(rows * (tiling.n + PADDING) + cols, x)
+    ptx.store_shared(rows * (tiling.n + PADDING) + cols, x.to(gl.float32, bitcast=True))
 
 
 @gluon.jit
@@ -40,6 +40,7 @@ def add_shared_parts(
     count: gl.constexpr = gl.num_warps() * (
         128 if tiling.m * tiling.n > 8192 else 64 if tiling.m * tiling.n > 4096 else 32
     )
+    dtype: gl.constexpr = gl.int32 if outs[0].base.dtype.element_ty.is_int() else gl.float32
     per_row: gl.constexpr = tiling.n // tiling.halves // 4
     total = gl.minimum(work.m - tile.row, tiling.m) * per_row
     lanes = gl.arange(0, 4, gl.SliceLayout(0, layout))[None, :]
@@ -53,9 +54,9 @@ def add_shared_parts(
         halves = ()  # type: gl.tuple
         for half in gl.static_range(tiling.halves):
             index = down * (tiling.n + PADDING) + half * per_row * 4 + across
-            sums = ptx.load_from_peer(index, 0, quads < end)
+            sums = ptx.load_from_peer(index, 0, quads < end).to(dtype, bitcast=True)
             for peer in gl.static_range(1, MOST_PARTS):
-                sums += ptx.load_from_peer(index, peer, (quads < end) & (peer < work.parts))
+                sums += ptx.load_from_peer(index, peer, (quads < end) & (peer < work.parts)).to(dtype, bitcast=True)
             halves += (sums,)
         rows, cols = gl.where(quads < end, tile.row + down, work.m), gl.multiple_of(tile.col, 8) + across
         finish_and_store(halves, outs, epilogue, work, tile.at, rows, cols)

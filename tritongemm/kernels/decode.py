@@ -113,12 +113,12 @@ def from_codes(
     """The table bypasses the ring: its words are loaded a step before they are needed."""
     band = gl.arange(0, job.tiling.band, gl.SliceLayout(1, _words_layout(gl.num_warps())))[:, None]
     stored = stored_rows(job, tile, BAND * job.tiling.band + band)
-    tables = tables_of(job.weight, stored, first * job.tiling.k, job.tiling.k)
+    tables = tables_of(job.weight, stored, first, job.tiling.k)
     sums = first_sums(job, unit, tile, BAND)
-    for step in range(first + 1, first + steps + 1):
+    for step in range(1, steps + 1):
         current = tables
         if job.weight.group_size:
-            tables = tables_of(job.weight, stored, step * job.tiling.k, job.tiling.k)
+            tables = tables_of(job.weight, stored, first + step * job.tiling.k, job.tiling.k)
         mbarrier.wait(ring.full.index(stage), phase)
         sums = multiply_step(job, ring, stage, current, sums, BAND)
         mbarrier.arrive(ring.empty.index(stage))

@@ -20,7 +20,7 @@ from tritongemm.kernels.formats import (
     prefetch_side,
 )
 from tritongemm.kernels.portable import accumulate
-from tritongemm.kernels.schedule import Tiling, Work, b_columns, tile_of, unit_of
+from tritongemm.kernels.schedule import Tiling, Work, b_columns, unit_of
 from tritongemm.kernels.split_k import store_part
 
 
@@ -56,13 +56,12 @@ def flat_gemm(
     NAME: tl.constexpr,
 ) -> None:
     unit = tl.program_id(0)
-    number, first, steps = unit_of(work, unit, tiling.k)
-    tile = tile_of(work, number, tiling.m, tiling.n // tiling.halves, tiling.group)
+    tile, first, steps = unit_of(work, unit, tiling, None)
     down, across = tl.arange(0, tiling.m), tl.arange(0, tiling.n)
     rows = (tile.row + down)[None, :]
     cols, cols_inside = b_columns(work, tile, across, tiling)
     stored = tl.where(cols_inside, cols, 0)[:, None]  # the sums of a column that does not exist are dropped
-    depth = (first * tiling.k + tl.arange(0, tiling.k))[:, None]
+    depth = (first + tl.arange(0, tiling.k))[:, None]
     a_step = pointers(a, tile.at, rows, depth)
     if DEPENDENT:
         ptx.let_next_kernel_start()
@@ -74,7 +73,7 @@ def flat_gemm(
     if weight.starts_at is not None:
         sums = add_outliers(sums, weight, stored, a, rows, work, tile.at, unit)
     for step in range(steps):
-        w = load_weights(weight, stored, scales, (first + step) * tiling.k, tiling.k)
+        w = load_weights(weight, stored, scales, first + step * tiling.k, tiling.k)
         x = tl.load(a_step, (rows < work.m) & (depth < work.k - step * tiling.k), 0.0)
         sums = accumulate(sums, w, x, METHOD)
         a_step += tiling.k * a.col_stride

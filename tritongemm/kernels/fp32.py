@@ -55,7 +55,7 @@ def mend(
     rows = tile.row + down
     cols, inside = b_columns(work, tile, across, tiling)
     exact = ((down + across) * 0).to(tl.float64)
-    for depth in range(first * tiling.k, tl.minimum((first + steps) * tiling.k, work.k)):
+    for depth in range(first, tl.minimum(first + steps * tiling.k, tile.k_end)):
         x = tl.load(pointers(a, tile.at, rows, depth), rows < work.m)
         y = tl.load(pointers(b, tile.at, depth, cols), inside)
         exact += x.to(tl.float64) * y.to(tl.float64)

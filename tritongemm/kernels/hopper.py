@@ -12,11 +12,18 @@ from tritongemm.kernels import cluster, given_name, ptx
 from tritongemm.kernels.decode import from_codes
 from tritongemm.kernels.formats import prefetch_side
 from tritongemm.kernels.multiply import from_registers, from_shared
+from tritongemm.kernels.promoted import by_blocks, prefetch_factors, with_row_factors
 from tritongemm.kernels.ring import Ring, advance, allocate_barriers, allocate_ring, fill, next_stage
-from tritongemm.kernels.schedule import Tile, tile_of, unit_count, unit_of
+from tritongemm.kernels.schedule import Tile, unit_count, unit_of
 from tritongemm.kernels.staged import allocate_staging, drain
 from tritongemm.kernels.tensor_map import prefetch_block, prefetch_map
 from tritongemm.kernels.write import Job, early_terms, fp32_slices, prefetch_terms, slices_of, write
+
+
+@gluon.jit
+def warp_lanes() -> gl.tensor:
+    """Every warp has all of them, so that a scan over them needs no shared memory."""
+    return gl.arange(0, 128, gl.BlockedLayout([4], [32], [gl.num_warps()], [0]))
 
 
 @gluon.jit
@@ -34,14 +41,15 @@ def first_rows(job: Job, tile: Tile) -> gl.tuple:
 def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
     grain: gl.constexpr = job.tiling.grain if job.tiling.grain else job.tiling.m
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
-    for unit in range(gl.program_id(0), unit_count(job.work), gl.num_programs(0)):
-        number, first, steps = unit_of(job.work, unit, job.tiling.k)
-        tile = tile_of(job.work, number, job.tiling.m, job.tiling.n // job.tiling.halves, job.tiling.group)
+    if job.tiling.ragged is not None:
+        ptx.wait_for_earlier_kernels()
+    for unit in range(gl.program_id(0), unit_count(job.work, job.tiling, warp_lanes()), gl.num_programs(0)):
+        tile, first, steps = unit_of(job.work, unit, job.tiling, warp_lanes())
         rows = first_rows(job, tile)
         if unit == gl.program_id(0):
             if job.tiling.swap:  # the weights set out for the L2 while the kernel before this one ends
-                for step in range(first, first + gl.minimum(steps, job.prefetch_steps)):
-                    prefetch_block(job.sources[0], tile.at, rows[0], step * job.tiling.k, NAME)
+                for step in range(gl.minimum(steps, job.prefetch_steps)):
+                    prefetch_block(job.sources[0], tile, rows[0], first + step * job.tiling.k, NAME)
             if job.sources[0].packed > 1:
                 prefetch_side(job.weight, gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])))
             ptx.wait_for_earlier_kernels()
@@ -50,10 +58,9 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
         absent = gl.maximum(tile.row + job.tiling.m - job.work.m, 0) // grain
         for count in gl.static_range(job.tiling.m // grain):
             if absent == count:
-                for depth in range(first * job.tiling.k, (first + steps) * job.tiling.k, job.tiling.k):
-                    fill(
-                        ring, stage, phase, job.sources, tile.at, rows, depth, job.tiling, job.tiling.m - count * grain
-                    )
+                for depth in range(first, first + steps * job.tiling.k, job.tiling.k):
+                    prefetch_factors(job, tile, depth)
+                    fill(ring, stage, phase, job.sources, tile, rows, depth, job.tiling, job.tiling.m - count * grain)
                     stage, phase = next_stage(ring, stage, phase)
         prefetch_terms(job, tile)
     ptx.let_next_kernel_start()
@@ -71,22 +78,25 @@ def consume(
     band: gl.constexpr = TEAM if paired else 0
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
     ptx.wait_for_earlier_kernels()
-    for unit in range(gl.program_id(0), unit_count(job.work), gl.num_programs(0)):
-        number, first, steps = unit_of(job.work, unit, job.tiling.k)
+    for unit in range(gl.program_id(0), unit_count(job.work, job.tiling, warp_lanes()), gl.num_programs(0)):
+        tile, first, steps = unit_of(job.work, unit, job.tiling, warp_lanes())
         gl.assume(steps > 0)
         taken = unit // gl.num_programs(0)
         if not pingpong or taken % 2 == TEAM:
-            tile = tile_of(job.work, number, job.tiling.m, job.tiling.n // job.tiling.halves, job.tiling.group)
             early = early_terms(job, tile, band)
             if pingpong:
                 mbarrier.wait(turns.index(TEAM), (taken // 2 + 1 - TEAM) & 1)
                 sums = from_shared(job.sources, ring, stage, phase, steps, turns.index(1 - TEAM), job.tiling, band)
             elif job.sources[0].packed > 1:
                 sums = from_codes(job, ring, stage, phase, unit, tile, first, steps, band)
+            elif job.tiling.promoted:
+                sums = by_blocks(job, ring, stage, phase, tile, first, steps, band)
             elif job.tiling.registers:
                 sums = from_registers(job.sources, ring, stage, phase, steps, job.tiling, band)
             else:
                 sums = from_shared(job.sources, ring, stage, phase, steps, None, job.tiling, band)
+            if len(job.scales) > 0:
+                sums = with_row_factors(job, tile, sums, band)
             if job.sources[1].planes == 1:
                 slices = slices_of(job, sums)
             else:

@@ -17,6 +17,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 from tritongemm.kernels import fp32
 from tritongemm.kernels.ring import Ring, next_stage
 from tritongemm.kernels.schedule import Tiling
+from tritongemm.kernels.tensor_map import Mapped
 
 
 @triton.constexpr_function
@@ -25,15 +26,16 @@ def accumulator_layout(warps: int, cols: int, bits: int) -> gl.NVMMADistributedL
 
 
 @gluon.jit
-def zero_piece(ROWS: gl.constexpr, COLS: gl.constexpr, BITS: gl.constexpr) -> gl.tensor:
-    return gl.zeros((ROWS, COLS), gl.float32, accumulator_layout(gl.num_warps(), COLS, BITS))
+def zero_piece(piece: Mapped, tiling: Tiling) -> gl.tensor:
+    layout: gl.constexpr = accumulator_layout(gl.num_warps(), piece.rows, piece.map.dtype.primitive_bitwidth)
+    return gl.zeros((tiling.band, piece.rows), tiling.sums, layout)
 
 
 @gluon.jit
 def zero_sums(sources: gl.tuple, tiling: Tiling) -> gl.tuple:
     sums = ()  # type: gl.tuple
     for index in gl.static_range(1, len(sources)):
-        sums += (zero_piece(tiling.band, sources[index].rows, sources[index].map.dtype.primitive_bitwidth),)
+        sums += (zero_piece(sources[index], tiling),)
     return sums
 
 

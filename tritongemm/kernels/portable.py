@@ -5,7 +5,8 @@ import triton.language as tl
 
 from tritongemm.kernels import fp32, given_name, ptx
 from tritongemm.kernels.epilogue import Epilogue, Strided, finish_and_store, halve, pointers
-from tritongemm.kernels.schedule import Tiling, Work, b_columns, tile_of, unit_of
+from tritongemm.kernels.scales import load_factors, promote, scaled
+from tritongemm.kernels.schedule import Tiling, Work, b_columns, own_rows, unit_of
 from tritongemm.kernels.split_k import store_part
 
 
@@ -22,7 +23,7 @@ def accumulate(sums: tl.tensor, x: tl.tensor, y: tl.tensor, METHOD: tl.constexpr
     It joins the rest by `fma`, because Triton would fold a plain `+` back into the dot.
     """
     if METHOD == "native":
-        sums = tl.dot(x, y, sums)
+        sums = tl.dot(x, y, sums, out_dtype=sums.dtype)
     elif METHOD == "tf32":
         sums = tl.dot(round_to_tf32(x), round_to_tf32(y), sums, input_precision="tf32")
     elif METHOD == "fma":
@@ -40,6 +41,7 @@ def accumulate(sums: tl.tensor, x: tl.tensor, y: tl.tensor, METHOD: tl.constexpr
 def portable_gemm(
     a: Strided,
     b: Strided,
+    scales: tl.tuple,
     outs: tl.tuple,
     partials: tl.tensor,
     epilogue: Epilogue,
@@ -50,23 +52,28 @@ def portable_gemm(
     NAME: tl.constexpr,
 ) -> None:
     unit = tl.program_id(0)
-    number, first, steps = unit_of(work, unit, tiling.k)
-    tile = tile_of(work, number, tiling.m, tiling.n // tiling.halves, tiling.group)
+    if DEPENDENT and tiling.ragged is not None:
+        ptx.wait_for_earlier_kernels()
+    tile, first, steps = unit_of(work, unit, tiling, tl.arange(0, 128))
     down, across = tl.arange(0, tiling.m)[:, None], tl.arange(0, tiling.n)[None, :]
     rows = tile.row + down
     cols, cols_inside = b_columns(work, tile, across, tiling)
-    depth = first * tiling.k + tl.arange(0, tiling.k)
+    depth = first + tl.arange(0, tiling.k)
     a_step = pointers(a, tile.at, rows, depth[None, :])
     b_step = pointers(b, tile.at, depth[:, None], cols)
     if DEPENDENT:
         ptx.wait_for_earlier_kernels()
 
-    sums = tl.zeros((tiling.m, tiling.n), tl.float32)
+    sums = tl.zeros((tiling.m, tiling.n), tiling.sums)
     for step in range(steps):
-        inside = depth < work.k - step * tiling.k
-        x = tl.load(a_step, (rows < work.m) & inside[None, :], 0.0)
+        inside = depth < tile.k_end - step * tiling.k
+        x = tl.load(a_step, (rows < tile.m_end) & inside[None, :], 0.0)
         y = tl.load(b_step, inside[:, None] & cols_inside, 0.0)
-        sums = accumulate(sums, x, y, METHOD)
+        if tiling.promoted:
+            factors = load_factors(scales, work, tile, down, across, first + step * tiling.k, tiling, True)
+            sums = promote(sums, tl.dot(x, y), factors)
+        else:
+            sums = accumulate(sums, x, y, METHOD)
         a_step += tiling.k * a.col_stride
         b_step += tiling.k * b.row_stride
     if DEPENDENT:
@@ -75,10 +82,11 @@ def portable_gemm(
         sums *= fp32.UNSCALE
         if fp32.needs_mending(sums):
             sums = fp32.mend(sums, a, b, work, tile, down, across, first, steps, tiling)
+    sums = scaled(sums, load_factors(scales, work, tile, down, across, first, tiling, False))
 
     if unit < work.whole:
         halves = halve(sums) if tiling.halves == 2 else (sums,)
         out_cols = tile.col + tl.arange(0, tiling.n // tiling.halves)[None, :]
-        finish_and_store(halves, outs, epilogue, work, tile.at, rows, out_cols)
+        finish_and_store(halves, outs, epilogue, work, tile.at, own_rows(work, tile, rows, tiling), out_cols)
     else:
         store_part(sums, partials, work, unit, tile, down, across, tiling)

@@ -9,7 +9,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from tritongemm.kernels.compat import tma_load
-from tritongemm.kernels.schedule import Tiling
+from tritongemm.kernels.schedule import Tile, Tiling
 from tritongemm.kernels.tensor_map import Mapped, coordinates
 
 
@@ -75,7 +75,7 @@ def fill(
     stage: gl.tensor,
     phase: gl.tensor,
     sources: gl.tuple,
-    at: gl.tuple,
+    tile: Tile,
     rows: gl.tuple,
     depth: gl.tensor,
     tiling: Tiling,
@@ -92,7 +92,7 @@ def fill(
     mbarrier.expect(full, _bytes(ring.blocks.type.types) // ring.full.shape[0] - absent)
     for index in gl.static_range(len(sources)):
         for plane in gl.static_range(sources[index].planes):
-            where = coordinates(sources[index], at, rows[index], depth, plane)
+            where = coordinates(sources[index], tile, rows[index], depth, plane)
             block = ring.blocks[index].index(stage * sources[index].planes + plane)
             if len(sources[index].edge) == 0 or sources[index].edge[0].first + sources[index].rows <= LOADED:
                 tma_load(sources[index].map, where, full, block)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
+from tritongemm.kernels.groups import find_group
+
 
 class Tiling(NamedTuple):
     """The part of a config that is compiled into a kernel."""
@@ -20,6 +22,9 @@ class Tiling(NamedTuple):
     swap: Any
     grain: Any  # rows of A that are loaded or left out together at the edge, or 0 if all are loaded
     registers: Any  # the tall operand passes through registers
+    sums: Any  # the accumulators' dtype
+    promoted: Any  # each block of K is multiplied apart, and then added in fp32
+    ragged: Any  # "m" or "k" where offsets cut that size into groups
     early_bias: Any  # it is loaded before the mainloop
     early_addend: Any
 
@@ -38,47 +43,87 @@ class Work(NamedTuple):
     split: Any
     parts: Any
     span: Any
+    offsets: Any
 
 
 class Tile(NamedTuple):
-    """A tile's matrix in the batch, and its first row and column."""
+    """A tile's matrix in the batch, its first row and column, and where its rows and its K end."""
 
     at: tuple[Any, ...]
     row: Any
     col: Any
+    m_end: Any
+    k_end: Any
 
 
 @triton.jit
-def unit_count(work: Work) -> tl.tensor:
-    return work.whole + work.split * work.parts
+def unit_count(work: Work, tiling: Tiling, lanes: tl.tensor) -> tl.tensor:
+    if tiling.ragged == "m":
+        bands = find_group(work.offsets, work.batch[0], work.m, work.m * 0, lanes, tiling.m).all_bands
+        return bands * tl.cdiv(work.n, tiling.n)
+    else:
+        return work.whole + work.split * work.parts
 
 
 @triton.jit
-def unit_of(work: Work, index: tl.tensor, block_k: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """A unit's tile number, its first step and its count of steps. The parts of a tile are neighbours."""
-    number = index
-    first = index * 0
-    steps = tl.cdiv(work.k, block_k)
-    if index >= work.whole:
-        number = work.whole + (index - work.whole) // work.parts
-        first = (index - work.whole) % work.parts * work.span
-        steps = tl.minimum(steps - first, work.span)
-    return number, first, steps
+def unit_of(work: Work, index: tl.tensor, tiling: Tiling, lanes: tl.tensor) -> tuple[Tile, tl.tensor, tl.tensor]:
+    """A unit's tile, where in K it starts, and its count of steps. The parts of a tile are neighbours."""
+    if tiling.ragged is not None:
+        tile, depth = _tile_in_group(work, index, tiling, lanes)
+        return tile, depth, tl.maximum(tl.cdiv(tile.k_end - depth, tiling.k), 1)
+    else:
+        number, first, steps = index, index * 0, tl.cdiv(work.k, tiling.k)
+        if index >= work.whole:
+            number = work.whole + (index - work.whole) // work.parts
+            first = (index - work.whole) % work.parts * work.span
+            steps = tl.minimum(steps - first, work.span)
+        return tile_of(work, number, tiling.m, tiling.n // tiling.halves, tiling.group), first * tiling.k, steps
+
+
+@triton.jit
+def _tile_in_group(work: Work, number: tl.tensor, tiling: Tiling, lanes: tl.tensor) -> tuple[Tile, tl.tensor]:
+    """A tile of zeros starts at the end of its K. One that no group has starts at the end of its rows as well."""
+    if tiling.ragged == "k":
+        tile = tile_of(work, number, tiling.m, tiling.n, tiling.group)
+        group = find_group(work.offsets, work.batch[0], work.k, tile.at[0], lanes, 0)
+        return Tile(tile.at, tile.row, tile.col, work.m, group.end), group.start
+    else:
+        cols = tl.cdiv(work.n, tiling.n)
+        group = find_group(work.offsets, work.batch[0], work.m, number // cols, lanes, tiling.m)
+        rows = tl.cdiv(group.end - group.start, tiling.m)
+        number -= group.first_band * cols
+        down, across = _walk(number, tl.maximum(rows, number // cols + 1), cols, tiling.group)
+        row = tl.where(number < rows * cols, group.start + down * tiling.m, group.end)
+        at = (tl.minimum(group.number, work.batch[0] - 1),)
+        depth = tl.where(group.number < work.batch[0], 0, tl.cdiv(work.k, tiling.k)) * tiling.k
+        return Tile(at, row, across * tiling.n, group.end, work.k), depth
 
 
 @triton.jit
 def tile_of(work: Work, number: tl.tensor, block_m: tl.constexpr, block_n: tl.constexpr, group: tl.constexpr) -> Tile:
-    """Tiles are numbered down `group` rows, then across, so that a wave covers a squarish block of the output."""
     rows, cols = tl.cdiv(work.m, block_m), tl.cdiv(work.n, block_n)
     at = ()  # type: tl.tuple
     if len(work.batch) > 0:
         matrix = number // (rows * cols)
         number -= matrix * (rows * cols)
         at = batch_position(work.batch, matrix)
+    down, across = _walk(number, rows, cols, group)
+    return Tile(at, down * block_m, across * block_n, work.m, work.k)
+
+
+@triton.jit
+def _walk(number: tl.tensor, rows: tl.tensor, cols: tl.tensor, group: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Tiles are numbered down `group` rows, then across, so that a wave covers a squarish block of the output."""
     band = number // cols // group * group
     height = tl.minimum(rows - band, group)
     number -= band * cols
-    return Tile(at, (band + number % height) * block_m, number // height * block_n)
+    return band + number % height, number // height
+
+
+@triton.jit
+def own_rows(work: Work, tile: Tile, rows: tl.tensor, tiling: Tiling) -> tl.tensor:
+    """Moves the rows of the next group past the matrix's end, so that every later mask drops them."""
+    return tl.where(rows < tile.m_end, rows, work.m) if tiling.ragged == "m" else rows
 
 
 @triton.jit

@@ -1,6 +1,6 @@
 """Split-K through a workspace: each part stores its sums, and a second kernel adds them in a fixed order.
 
-The workspace is fp32 `[split tile, part, block_m, block_n]`. Nothing in it outlives the call, so there is no counter
+The workspace is `[split tile, part, block_m, block_n]`. Nothing in it outlives the call, so there is no counter
 to reset and none to share between streams or graphs.
 """
 
@@ -63,9 +63,9 @@ def add_parts(
         ptx.wait_for_earlier_kernels()
     halves = ()  # type: tl.tuple
     for half in tl.static_range(HALVES):
-        sums = tl.zeros((PARTS, QUADS, 4), tl.float32)
+        sums = tl.zeros((PARTS, QUADS, 4), partials.dtype.element_ty)
         for first in range(0, work.parts, PARTS):
             live = (parts < work.parts - first) & (rows < work.m)[None, :, :]
-            sums += tl.load(source + first * size + half * per_row * 4, live, 0.0)
+            sums += tl.load(source + first * size + half * per_row * 4, live, 0)
         halves += (tl.sum(sums, 0),)
     finish_and_store(halves, outs, epilogue, work, tile.at, rows, tl.multiple_of(tile.col, 8) + across)

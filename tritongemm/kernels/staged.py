@@ -10,7 +10,7 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 from tritongemm.kernels.compat import team_barrier, tma_store
 from tritongemm.kernels.epilogue import Strided, store
 from tritongemm.kernels.ring import allocate_blocks
-from tritongemm.kernels.schedule import Work
+from tritongemm.kernels.schedule import Tile, Tiling, Work, own_rows
 from tritongemm.kernels.tensor_map import coordinates
 from tritongemm.policy import staging as policy
 
@@ -54,7 +54,8 @@ def store_slice(
     out: Exit,
     buffers: gl.shared_memory_descriptor,
     work: Work,
-    at: gl.tuple,
+    tile: Tile,
+    tiling: Tiling,
     row: gl.tensor,
     col: gl.tensor,
     WHICH: gl.constexpr,
@@ -70,7 +71,7 @@ def store_slice(
         buffer.store(x)
         fence_async_shared()
         team_barrier()
-        tma_store(out.mapped[WHICH].map, coordinates(out.mapped[WHICH], at, row, col), buffer)
+        tma_store(out.mapped[WHICH].map, coordinates(out.mapped[WHICH], tile, row, col), buffer)
     else:
         layout: gl.constexpr = thread_map(out.staging, gl.num_warps())
         band: gl.constexpr = min(x.shape[0], BAND_ROWS)
@@ -79,7 +80,8 @@ def store_slice(
         cols = gl.multiple_of(col, 8) + gl.arange(0, x.shape[1], gl.SliceLayout(0, layout))[None, :]
         for first in gl.static_range(0, height, band):
             rows = row + first + gl.arange(0, band, gl.SliceLayout(1, layout))[:, None]
-            store(buffers.slice(first, band).load(layout), out.strided[WHICH], work, at, rows, cols)
+            rows = own_rows(work, tile, rows, tiling)
+            store(buffers.slice(first, band).load(layout), out.strided[WHICH], work, tile.at, rows, cols)
 
 
 @gluon.jit

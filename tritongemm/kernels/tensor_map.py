@@ -6,6 +6,12 @@ import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
+from tritongemm.kernels.schedule import Tile
+
+# A bounded map has `REACH` rows, and two more dimensions that slide it along the matrix until it ends with a group.
+# One steps forward by rows. The other steps back, through a stride so large that the address wraps around.
+REACH = gl.constexpr(2**30)
+
 
 class Edge(NamedTuple):
     """A second map of a matrix, whose box ends with its last rows. TMA is slow to fill in the rows past them."""
@@ -27,23 +33,25 @@ class Mapped(NamedTuple):
     rows: Any  # of a block
     transposed: Any  # the map's last two dimensions are the block's columns and rows
     packed: Any  # columns in one element: more than 1 in a flat weight's words
+    bounded: Any  # each copy ends where its tile's group does
 
 
 @gluon.jit
-def coordinates(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor, PLANE: gl.constexpr = 0) -> gl.tuple:
+def coordinates(mapped: Mapped, tile: Tile, row: gl.tensor, col: gl.tensor, PLANE: gl.constexpr = 0) -> gl.tuple:
     where = ()  # type: gl.tuple
-    for dim in gl.static_range(len(at)):
+    for dim in gl.static_range(len(tile.at)):
         if mapped.batched[dim]:
-            where += (at[dim],)
+            where += (tile.at[dim],)
     if mapped.planes > 1:
         where += (gl.to_tensor(PLANE),)
     if mapped.halves > 1:
         where += (gl.to_tensor(0),)
-    if mapped.transposed:
-        where += (col, row)
-    else:
-        where += (row, col // mapped.packed)
-    return where
+    outer, inner = (col, row) if mapped.transposed else (row, col // mapped.packed)
+    if mapped.bounded:
+        end = tile.k_end if mapped.transposed else tile.m_end
+        where += (gl.to_tensor(REACH), end)
+        outer += REACH - end
+    return where + (outer, inner)
 
 
 @triton.constexpr_function
@@ -75,7 +83,7 @@ def prefetch_map(mapped: gl.tuple, KERNEL: gl.constexpr) -> None:
 
 
 @gluon.jit
-def prefetch_block(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor, KERNEL: gl.constexpr) -> None:
+def prefetch_block(mapped: Mapped, tile: Tile, row: gl.tensor, col: gl.tensor, KERNEL: gl.constexpr) -> None:
     """Start a block toward the L2. The map's box is one swizzle wide, so a block may take several."""
     rank: gl.constexpr = len(mapped.map.block_shape)
     width: gl.constexpr = mapped.map.block_shape[rank - 1]
@@ -84,7 +92,7 @@ def prefetch_block(mapped: Mapped, at: gl.tuple, row: gl.tensor, col: gl.tensor,
     for plane in gl.static_range(mapped.planes):
         for offset in gl.static_range(0, width, box):
             if mapped.transposed:
-                where = coordinates(mapped, at, row + offset, col, plane)
+                where = coordinates(mapped, tile, row + offset, col, plane)
             else:
-                where = coordinates(mapped, at, row, col + offset * mapped.packed, plane)
+                where = coordinates(mapped, tile, row, col + offset * mapped.packed, plane)
             gl.inline_asm_elementwise(code, _registers(rank), where, dtype=gl.int32, is_pure=False, pack=1)

@@ -20,6 +20,7 @@ class Job(NamedTuple):
     sources: tuple[Mapped, ...]  # the tall operand, then each piece of the wide one; all are seen as `[rows, K]`
     operands: Any  # A and B as they were given, to mend fp32 sums or to meet a flat weight's outliers
     weight: Any  # the tall operand, if it is a flat weight
+    scales: Any  # the `Factors` of A and of B, or nothing
     out: Exit
     partials: Any
     epilogue: Epilogue
@@ -149,7 +150,16 @@ def write_whole(
         results = finish(halves[index], job.epilogue, biases, addends)
         for which in gl.static_range(len(outputs)):
             store_slice(
-                results[which], job.out, buffers, job.work, tile.at, row, col, which, index * len(outputs) + which
+                results[which],
+                job.out,
+                buffers,
+                job.work,
+                tile,
+                job.tiling,
+                row,
+                col,
+                which,
+                index * len(outputs) + which,
             )
 
 

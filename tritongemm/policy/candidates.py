@@ -13,7 +13,7 @@ from tritongemm.policy.menu import Entry, Menu
 from tritongemm.policy.portions import MOST_COPIED, portions_of
 from tritongemm.policy.problem import Fusion, Problem, cdiv
 from tritongemm.policy.target import Target
-from tritongemm.policy.units import cut
+from tritongemm.policy.units import cut, likely_work
 
 _MOST_WORKSPACE = 2**26
 _FEWEST_ROWS_TO_UNPACK = 128
@@ -45,7 +45,9 @@ class Candidate(NamedTuple):
 
 
 def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:
-    precisions = ["16-bit" if problem.a.itemsize == 2 else problem.precision]
+    precisions = [
+        {2: "16-bit", 1: "promoted" if problem.promoted else "int8"}.get(problem.a.itemsize, problem.precision)
+    ]
     if problem.coded:
         unpacks = problem.batch_count * problem.m >= _FEWEST_ROWS_TO_UNPACK and not problem.batch_invariant
         precisions = [f"{problem.coded.bits}-bit codes", *precisions * unpacks]
@@ -61,7 +63,8 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
         if not config.on_hopper or (problem.exact_fp32 and config.block_k != 32):
             return
     elif problem.k <= config.block_k // 2:
-        config = replace(config, block_k=max(CHUNK if config.flat_b else 16, 1 << (problem.k - 1).bit_length()))
+        least = CHUNK if config.flat_b else limits.least_depth(problem)
+        config = replace(config, block_k=max(least, 1 << (problem.k - 1).bit_length()))
     turned = replace(config, block_m=config.block_n, block_n=config.block_m, swap=config.on_hopper)
     if config.flat_b:
         turns = [turned]
@@ -89,8 +92,7 @@ def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Pr
         ):
             return
     demand = demand_of(problem, fusion, target, config, copied)._replace(depth=config.block_k / entry.config.block_k)
-    tiles = problem.batch_count * cdiv(problem.m, config.block_m) * cdiv(problem.n, config.block_n)
-    steps = cdiv(problem.k, config.block_k)
+    tiles, steps = likely_work(config, problem)
     for split in _splits(config, problem, target, tiles, steps):
         units = cut(tiles, steps, split.split_k, split.split_tail, target.sms)
         workspace = 0 if split.cluster else 4 * units.split * units.parts * config.block_m * config.block_n
@@ -101,7 +103,7 @@ def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Pr
 
 def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps: int) -> Iterator[Split]:
     yield Split()
-    if not problem.may_split_k or problem.batch_invariant or steps < 4:
+    if not problem.may_split_k or problem.batch_invariant or problem.ragged or steps < 4:
         return
 
     def even(parts: int) -> int:

@@ -36,18 +36,19 @@ def copies_of(config: Config, problem: Problem) -> tuple[Copy | None, Copy | Non
     if not config.on_hopper:
         return None, unpacked
     return (
-        _copy_of(a, config, problem, wide=config.swap, gated=False),
-        unpacked or _copy_of(b, config, problem, wide=not config.swap, gated=problem.gated),
+        _copy_of(a, config, problem, wide=config.swap, by_rows=problem.ragged == "m"),
+        unpacked or _copy_of(b, config, problem, wide=not config.swap, by_rows=problem.gated),
     )
 
 
-def _copy_of(matrix: Matrix, config: Config, problem: Problem, wide: bool, gated: bool) -> Copy | None:
+def _copy_of(matrix: Matrix, config: Config, problem: Problem, wide: bool, by_rows: bool) -> Copy | None:
+    """With `by_rows` a block may start at any row. TMA allows that only across its lines, and the same holds for K."""
     planes = 3 if wide and problem.exact_fp32 else 1
-    # TF32 instructions read shared memory only along K. The tall operand can pass through registers instead.
-    k_major = gated or (problem.tf32 and (wide or config.schedule == "pingpong"))
-    if planes == 1 and matrix.tma_readable and not (k_major and matrix.column_major):
+    # 8-bit and TF32 instructions read shared memory only along K. TF32's tall operand can pass through registers.
+    k_major = by_rows or matrix.itemsize == 1 or (problem.tf32 and (wide or config.schedule == "pingpong"))
+    transposed = problem.ragged == "k" or (matrix.column_major and not k_major)
+    if planes == 1 and matrix.tma_readable and transposed == matrix.column_major:
         return None
-    transposed = matrix.column_major and not k_major
     source = matrix.transposed if transposed else matrix
     dtype = "bf16" if planes > 1 else matrix.dtype
     itemsize = 2 if planes > 1 else matrix.itemsize

@@ -17,6 +17,11 @@ def decoded(config: Config, problem: Problem) -> Layout | None:
     return problem.coded if config.flat_b and in_registers and config.block_k % CHUNK == 0 else None
 
 
+def pieces_of(config: Config, problem: Problem) -> tuple[int, ...]:
+    """An 8-bit piece is at most 128 wide: a promoted product needs registers, and Triton has no int8 one of 256."""
+    return (128, 128) if problem.a.itemsize == 1 and config.wide == 256 else config.pieces
+
+
 def kernel_name(config: Config, problem: Problem) -> str:
     """What a profile shows."""
     name = f"tg_{config.schedule}_{config.block_m}x{config.block_n}x{config.block_k}_{problem.precision}"
@@ -65,9 +70,9 @@ def edge_grain(config: Config, problem: Problem) -> int:
     On an H200, 63 rows past the edge double the time of a 64-row tile. Rows can be left out only where they run
     along K, and not in fp32, where stale values would send the tile to be mended.
     """
-    if not config.on_hopper or problem.exact_fp32 or problem.a.column_major:
+    if not config.on_hopper or problem.exact_fp32 or problem.a.column_major or problem.ragged:
         return 0
-    pieces = config.pieces if config.swap else (config.tall,)
+    pieces = pieces_of(config, problem) if config.swap else (config.tall,)
     return min(pieces[0] // 8, pieces[-1])
 
 
@@ -76,7 +81,7 @@ def early_terms(config: Config, problem: Problem, fusion: Fusion, target: Target
 
     Loaded after it, each slice of the tile waits for the L2 in turn.
     """
-    if not config.on_hopper or problem.exact_fp32:
+    if not config.on_hopper or problem.exact_fp32 or problem.promoted:
         return False, False
     threads = 32 * config.num_warps
     sums = config.band * config.wide // threads

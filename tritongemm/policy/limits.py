@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from tritongemm.policy.config import Config, ConfigError
-from tritongemm.policy.footprint import decoded, shared_bytes, stage_bytes
-from tritongemm.policy.problem import Problem
+from tritongemm.policy.footprint import decoded, pieces_of, shared_bytes, stage_bytes
+from tritongemm.policy.problem import SCALE_BLOCK, Problem, cdiv
 from tritongemm.policy.target import Target
 
 LARGEST_CLUSTER = 8
+LARGEST_RAGGED = 2**30 - 2**16
 TMA_BATCH_DIMS = 3  # a tensor map has five dimensions
 
 
@@ -29,10 +30,17 @@ def check(config: Config, problem: Problem, target: Target) -> None:
         raise ConfigError(f"cannot run {config}: {'; '.join(reasons)}")
 
 
+def least_depth(problem: Problem) -> int:
+    """Of one tensor-core instruction."""
+    return max(32 // problem.a.itemsize, 16)
+
+
 def _portable_rules(config: Config, problem: Problem, target: Target) -> Iterator[tuple[bool, str]]:
     for name in ("block_m", "block_n", "block_k"):
         size = getattr(config, name)
         yield size in (16, 32, 64, 128, 256, 512), f"{name} must be a power of two from 16 to 512, not {size}"
+    if problem.promoted:
+        yield config.block_k <= SCALE_BLOCK, f"scaled 8-bit operands need a block_k of {SCALE_BLOCK} or less"
     yield _accumulators_fit(config.block_m * config.block_n, config, target, 256)
 
 
@@ -42,7 +50,7 @@ def _stacked_rules(config: Config, problem: Problem, target: Target) -> Iterator
         yield size in (1, 2, 4, 8, 16, 32), f"{name} must be a power of two up to 32, not {size}"
         yield size >= whole, f"a stacked tile holds whole matrices, and {name} is less than {whole}"
     yield config.stack.bit_count() == 1, f"stack must be a power of two, not {config.stack}"
-    yield bool(problem.batch), "the stacked schedule needs a batch"
+    yield bool(problem.batch) and not problem.ragged, "the stacked schedule needs a batch of one size"
     yield config.split_k == 1 and not problem.gated, "the stacked schedule neither splits K nor gates"
     yield _accumulators_fit(config.stack * config.block_m * config.block_n, config, target, 128)
 
@@ -65,12 +73,19 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
     yield 2 <= config.num_stages <= 32, f"num_stages must be from 2 to 32, not {config.num_stages}"
     if problem.exact_fp32 or problem.gated:
         yield len(config.pieces) == 1, f"for fp32 and for gated products {wide} must be a power of two"
+        yield problem.a.itemsize > 1 or config.wide <= 128, f"a gated 8-bit product needs a {wide} of 128 or less"
     if problem.gated:
         yield config.block_n >= 32, "a gated product needs a block_n of 32 or more"
         # Only then does one thread hold both an output's gate and its other half.
         one_thread = config.band == config.tall >= 32 * config.num_warps
         yield one_thread or not config.swap, "a swapped gated product needs 32 columns of the whole tile to a warp"
-    if problem.exact_fp32:
+    if problem.ragged:
+        yield max(problem.m, problem.k) <= LARGEST_RAGGED, f"TMA bounds the groups of at most {LARGEST_RAGGED} rows"
+        yield not (problem.tf32 and problem.ragged == "k"), "TF32 reads along K, where TMA cannot end a group"
+    if problem.promoted:
+        yield config.schedule != "pingpong", "promoted sums run on the cooperative and paired schedules"
+        yield _accumulators_fit(_promoted_values(config, problem), config, target, 208)
+    elif problem.exact_fp32:
         yield config.schedule != "pingpong", "fp32 runs on the cooperative and paired schedules"
         yield config.block_k <= 64, "fp32 keeps its accuracy only with a block_k of 64 or less"
         yield _accumulators_fit(config.band * (2 * config.wide + config.block_k), config, target, 208)
@@ -79,7 +94,20 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
         yield _accumulators_fit(config.band * (config.wide + operands), config, target, 208)
 
 
+def _promoted_values(config: Config, problem: Problem) -> int:
+    """The sums, one piece's product, and two steps' factors where each column has its own."""
+    assert problem.scales
+    scale, widest = problem.scales[not config.swap], pieces_of(config, problem)[0]
+    shared = scale.rows == SCALE_BLOCK and len(config.pieces) == 1 and not problem.gated
+    factors = 0 if shared or not (scale.row_stride and scale.depth_stride) else cdiv(config.block_k, SCALE_BLOCK)
+    return config.band * (config.wide + widest) + 16 * config.num_warps * config.wide * factors
+
+
 def _shared_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]]:
+    if problem.a.itemsize == 1:
+        yield config.block_k >= least_depth(problem), f"8-bit operands need a block_k of {least_depth(problem)} or more"
+    if problem.ragged:
+        yield config.split_k == 1, "a grouped product does not split K"
     if not config.on_hopper:
         yield config.num_warps in (1, 2, 4, 8, 16), f"num_warps must be 1, 2, 4, 8 or 16, not {config.num_warps}"
         yield not config.swap, "only the Hopper schedules swap their operands"

@@ -17,6 +17,7 @@ WIDEST_ACCESS = 16  # bytes that one thread can move at once, and the alignment 
 LINE = 128  # bytes in a cache line
 # Kernels index rows, columns and tiles in 32 bits, and need room for the last tile's overhang. Offsets have 64.
 LARGEST_SIZE = 2**31 - 2**16
+_INT32_DEPTH = 2**17  # this many products of int8 can overflow
 
 
 def cdiv(a: int, b: int) -> int:
@@ -167,6 +168,13 @@ class Problem:
     @property
     def exact_fp32(self) -> bool:
         return self.precision == "fp32"
+
+    @property
+    def promoted(self) -> bool:
+        """Whether each block of K is multiplied apart and then added in fp32. Plain int8 sums may wrap around."""
+        if not self.scales:
+            return False
+        return self.dtype != "int8" or any(scale.depth_stride for scale in self.scales) or self.k >= _INT32_DEPTH
 
     @property
     def coded(self) -> Layout | None:

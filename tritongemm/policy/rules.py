@@ -5,7 +5,7 @@ from dataclasses import replace
 from tritongemm.policy import footprint
 from tritongemm.policy.config import Config
 from tritongemm.policy.flat import CHUNK, Layout
-from tritongemm.policy.problem import Problem, cdiv
+from tritongemm.policy.problem import LINE, Problem, cdiv
 from tritongemm.policy.target import KIB, Target
 
 MOST_FLAT_ROWS = 512  # above this it pays to unpack the weight once and run the dense kernel
@@ -20,7 +20,7 @@ def stacked(problem: Problem) -> Config | None:
     sizes = (problem.m, problem.n, problem.k)
     if max(sizes) > _LARGEST_STACKED or problem.batch_count < _SMALLEST_STACK:
         return None
-    if problem.gated or problem.batch_invariant:
+    if problem.gated or problem.batch_invariant or problem.ragged:
         return None
     m, n, k = (_power_of_two(size, 1, _LARGEST_STACKED) for size in sizes)
     if m * n * k > 512:  # tensor cores, whose smallest tile is 16 on a side
@@ -41,21 +41,21 @@ def _power_of_two(size: int, least: int, most: int) -> int:
 
 def _dense(problem: Problem, target: Target) -> Config:
     """The largest tile that still fills the GPU, then split-K."""
-    wide = problem.a.itemsize == 4
-    largest = 64 if problem.exact_fp32 else 128
-    m, n = _power_of_two(problem.m, 16, largest), _power_of_two(problem.n, 16, largest)
+    largest = 64 if problem.exact_fp32 or problem.promoted else 128
+    rows = cdiv(problem.m, problem.batch_count) if problem.ragged == "m" else problem.m
+    m, n = _power_of_two(rows, 16, largest), _power_of_two(problem.n, 16, largest)
 
     def tiles() -> int:
-        return problem.batch_count * cdiv(problem.m, m) * cdiv(problem.n, n)
+        return problem.batch_count * cdiv(rows, m) * cdiv(problem.n, n)
 
     if problem.batch_invariant:
         m = 64
     elif tiles() < target.sms:
         m, n = min(m, 64), min(n, 64)
-    config = Config(m, n, 32 if wide else 64, 8 if m * n > 64 * 128 else 4, 2 if target.is_amd else 4)
+    config = Config(m, n, LINE // problem.a.itemsize, 8 if m * n > 64 * 128 else 4, 2 if target.is_amd else 4)
     while config.num_stages > 1 and footprint.shared_bytes(config, problem, target) > target.shared_bytes:
         config = replace(config, num_stages=config.num_stages - 1)
-    if not problem.may_split_k or problem.batch_invariant:
+    if not problem.may_split_k or problem.batch_invariant or problem.ragged:
         return config
     return replace(config, split_k=max(min(2 * target.sms // max(tiles(), 1), problem.k // (8 * config.block_k)), 1))
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from tritongemm.kernels.activations import FUNCTIONS
 from tritongemm.kernels.epilogue import Epilogue, Strided
-from tritongemm.kernels.tensor_map import Edge, Mapped
+from tritongemm.kernels.scales import Factors
+from tritongemm.kernels.tensor_map import REACH, Edge, Mapped
 from tritongemm.policy.flat import WORD_COLUMNS, Layout
 from tritongemm.policy.problem import Fusion, Matrix, Problem
 from tritongemm.runtime.call import Constant, Integer, NextParameter, Pointer, Scalar, Slot, TensorMap
@@ -35,6 +36,7 @@ def mapped(
     halves: int = 1,
     tf32: bool = False,
     planes: int = 1,
+    bounded: bool = False,
 ) -> Mapped:
     """Blocks of `rows` by `cols`. With several `planes`, a batch stride beyond `batch` steps through them."""
     transposed = matrix.column_major
@@ -43,13 +45,17 @@ def mapped(
     dims = [(size, stride) for size, stride in zip((*batch, planes), matrix.batch_strides, strict=False) if stride]
     if halves == 2:
         dims.append((2, stored.rows // 2 * stored.row_stride))
-    shape, strides = zip(*dims, (stored.rows // halves, stored.row_stride), (stored.cols, 1), strict=True)
+    lines = stored.rows // halves
+    if bounded:
+        dims += [(REACH.value + 1, 2**64 // REACH.value - stored.row_stride), (lines + 1, stored.row_stride)]
+        lines = REACH.value
+    shape, strides = zip(*dims, (lines, stored.row_stride), (stored.cols, 1), strict=True)
     return Mapped(
         NextParameter(),
         TensorMap(slot, matrix.dtype, shape, strides, (1,) * len(dims) + block, halves == 2, tf32, block[0]),
         (),
         tuple(Constant(stride != 0) for stride in matrix.batch_strides[: len(batch)]),
-        *map(Constant, (planes, halves, rows, transposed, 1)),
+        *map(Constant, (planes, halves, rows, transposed, 1, bounded)),
     )
 
 
@@ -82,6 +88,16 @@ def outputs(problem: Problem, fusion: Fusion) -> list[tuple[Matrix, Slot]]:
         return [(out, Slot.OUT), (replace(out, base_alignment=sums.base_alignment), Slot.SUMS)]
     up = replace(sums, base_alignment=gcd(sums.base_alignment, out.cols * out.itemsize))
     return [(out, Slot.OUT), (sums, Slot.SUMS), (up, Slot.SUMS_UP)]
+
+
+def scales(problem: Problem) -> tuple[Factors, ...]:
+    def stride(value: int) -> Any:
+        return Constant(value) if value in (0, 1) else Integer(value, 64, 1)
+
+    return tuple(
+        Factors(Pointer(slot, "fp32", 4), stride(down), stride(along), Constant(down and rows), Constant(along != 0))
+        for (down, along, rows), slot in zip(problem.scales or (), (Slot.SCALE_A, Slot.SCALE_B), strict=False)
+    )
 
 
 def epilogue(fusion: Fusion) -> Epilogue:

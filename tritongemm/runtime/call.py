@@ -30,6 +30,13 @@ class Slot(IntEnum):
     PARTIALS = 14
 
 
+_TRITON_NAMES = {"e4m3": "fp8e4nv", "e5m2": "fp8e5", "int8": "i8", "int32": "i32"}
+
+
+def triton_name(dtype: str) -> str:
+    return _TRITON_NAMES.get(dtype, dtype)
+
+
 class Constant(NamedTuple):
     value: Any
 

@@ -23,6 +23,7 @@ from tritongemm.runtime.call import (
     TensorMap,
     leaves,
     map_leaves,
+    triton_name,
 )
 
 _compiled: dict[Any, Any] = {}
@@ -93,10 +94,10 @@ def _type_of(leaf: Any) -> str:
         case Scalar():
             return "fp32"
         case Pointer(dtype=dtype):
-            return f"*{dtype}"
+            return f"*{triton_name(dtype)}"
         case TensorMap(dtype=dtype, block=block):
-            layout = gl.NVMMASharedLayout.get_default_for(list(block), tl.dtype(dtype))
-            return f"tensordesc<{dtype}{list(block)},{layout!r}>"
+            layout = gl.NVMMASharedLayout.get_default_for(list(block), tl.str_to_ty(triton_name(dtype), None))
+            return f"tensordesc<{triton_name(dtype)}{list(block)},{layout!r}>"
     return "constexpr"
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import c_int, c_int64, c_uint, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from tritongemm.policy.problem import ITEMSIZE
+from tritongemm.policy.problem import EIGHT_BIT, ITEMSIZE
 from tritongemm.policy.target import Target
 from tritongemm.runtime.call import Integer, KernelCall, Pointer, Scalar, Slot, TensorMap, leaves
 from tritongemm.runtime.compiler import compiled
@@ -21,7 +21,7 @@ from tritongemm.runtime.compiler import compiled
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _CLUSTER_DIMENSION = 4
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
-_TENSOR_MAP_TYPES = {"fp16": 6, "fp32": 7, "bf16": 9, "tf32": 11}
+_TENSOR_MAP_TYPES = {**dict.fromkeys(EIGHT_BIT, 0), "int32": 3, "fp16": 6, "fp32": 7, "bf16": 9, "tf32": 11}
 _L2_PROMOTION_128B = 2
 _TENSOR_MAP_BYTES = 128
 

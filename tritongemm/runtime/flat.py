@@ -29,7 +29,7 @@ def flat_weight(layout: Layout, target: Target) -> Flat:
         target is not INTERPRETER and not target.is_amd,
     )
     arguments = (
-        Pointer(Slot.B, "i32", WIDEST_ACCESS),
+        Pointer(Slot.B, "int32", WIDEST_ACCESS),
         Integer(layout.row_words, 32, 8),
         Integer(layout.n * layout.row_words, 64, 8),
         layout.groups,

@@ -1,7 +1,7 @@
 """Runs kernels in Triton's interpreter, after mending what it gets wrong.
 
-Unmended, it treats bf16 as the integers that store it, truncates where the GPU rounds, and on Triton 3.6 with numpy 2.4
-cannot loop to a run-time bound.
+Unmended, it treats bf16 as the integers that store it, truncates where the GPU rounds, loses fp8's special values, and
+on Triton 3.6 with numpy 2.4 cannot loop to a run-time bound.
 """
 
 import functools
@@ -15,9 +15,10 @@ import triton.language as tl
 from triton import reinterpret
 from triton.runtime import interpreter
 
-from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Scalar, map_leaves
+from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Scalar, map_leaves, triton_name
 
-_TYPES = {"fp16": tl.float16, "bf16": tl.bfloat16, "fp32": tl.float32, "i32": tl.int32}
+# The types that numpy lacks, whose bits the interpreter keeps in integers.
+_EMULATED = {tl.bfloat16: torch.bfloat16, tl.float8e4nv: torch.float8_e4m3fn, tl.float8e5: torch.float8_e5m2}
 _lock = threading.Lock()  # the interpreter patches `tl` for the length of a launch
 
 
@@ -25,7 +26,8 @@ def interpret(calls: Sequence[KernelCall], values: Sequence[Any]) -> None:
     def argument(leaf: Any) -> Any:
         match leaf:
             case Pointer(slot, dtype):  # a plain flat weight's words are read as its values
-                return torch.empty(0) if values[slot] is None else reinterpret(values[slot].detach(), _TYPES[dtype])
+                element = tl.str_to_ty(triton_name(dtype), None)
+                return torch.empty(0) if values[slot] is None else reinterpret(values[slot].detach(), element)
             case Scalar(slot):
                 return _scalar(values[slot], np.float32, tl.float32)
             case Integer(value, 64):
@@ -33,7 +35,7 @@ def interpret(calls: Sequence[KernelCall], values: Sequence[Any]) -> None:
             case Integer(value):
                 return value
             case Constant(value):
-                return value if callable(value) or isinstance(value, tl.dtype) else tl.constexpr(value)
+                return value if callable(value) or isinstance(value, tl.dtype | None) else tl.constexpr(value)
         return leaf
 
     with _lock, np.errstate(all="ignore"):
@@ -47,9 +49,10 @@ def _scalar(value: float, numpy_type: type, triton_type: tl.dtype) -> tl.tensor:
 
 
 def _widen(handle: Any) -> Any:
-    if handle.dtype.scalar != tl.bfloat16:
+    if handle.dtype.scalar not in _EMULATED:
         return handle
-    return interpreter.TensorHandle((handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+    values = torch.from_numpy(handle.data.copy()).view(_EMULATED[handle.dtype.scalar])
+    return interpreter.TensorHandle(values.float().numpy(), tl.float32)
 
 
 @functools.cache
@@ -60,10 +63,18 @@ def _mend() -> None:
 
     def cast(self: Any, handle: Any, to: tl.dtype) -> Any:
         handle = _widen(handle)
-        if to.scalar != tl.bfloat16:
+        if to.scalar not in _EMULATED:
             return plain_cast(self, handle, to)
-        rounded = torch.from_numpy(handle.data.astype(np.float32)).bfloat16()
-        return interpreter.TensorHandle(rounded.view(torch.uint16).numpy(), tl.bfloat16)
+        values, dtype = torch.from_numpy(handle.data.astype(np.float32)), _EMULATED[to.scalar]
+        if dtype.itemsize == 2:
+            return interpreter.TensorHandle(values.to(dtype).view(torch.uint16).numpy(), to.scalar)
+        saturated = values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)  # as the GPU's conversion is
+        return interpreter.TensorHandle(saturated.to(dtype).view(torch.uint8).numpy(), to.scalar)
+
+    def dot(self: Any, a: Any, b: Any, sums: Any, *rest: Any) -> Any:
+        """In fp32, numpy's sums depend on where a row lies in its tile, and a GPU's do not. fp64 hides that."""
+        wide = cast(self, sums, tl.int64 if sums.dtype.scalar.is_int() else tl.float64)
+        return cast(self, plain_dot(self, _widen(a), _widen(b), wide, *rest), sums.dtype)
 
     def binary(self: Any, left: Any, right: Any, operation: Any) -> Any:
         result = plain_binary(self, _widen(left), _widen(right), operation)
@@ -74,10 +85,7 @@ def _mend() -> None:
         plain_patch(tensor, scope)
         scope.set_attr(tensor, "__index__", lambda value: int(value.handle.data.item()))
 
-    builder.cast_impl, builder.binary_op = cast, binary
-    # In fp32, numpy's sums depend on where a row lies in its tile, and a GPU's do not. In fp64 that does not show.
-    builder.create_dot = lambda self, a, b, sums, *rest: cast(
-        self, plain_dot(self, _widen(a), _widen(b), cast(self, sums, tl.float64), *rest), sums.dtype
-    )
+    builder.cast_impl, builder.binary_op, builder.create_dot = cast, binary, dot
+    builder.create_fp_to_fp = lambda self, handle, to, rounding: cast(self, handle, to)
     builder.get_bf16 = lambda self, value: cast(self, self.get_fp32(value), tl.bfloat16)
     interpreter._patch_lang_tensor = patch

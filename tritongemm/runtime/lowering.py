@@ -5,6 +5,8 @@ from itertools import accumulate
 from math import gcd, prod
 from typing import Any
 
+import triton.language as tl
+
 from tritongemm.kernels.flat import flat_gemm
 from tritongemm.kernels.hopper import hopper_gemm
 from tritongemm.kernels.portable import portable_gemm
@@ -17,19 +19,18 @@ from tritongemm.kernels.tensor_map import Mapped
 from tritongemm.kernels.write import Job
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
-from tritongemm.policy.footprint import decoded, early_terms, edge_grain, kernel_name, residents
+from tritongemm.policy.footprint import decoded, early_terms, edge_grain, kernel_name, pieces_of, residents
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import units_of
-from tritongemm.runtime.arguments import epilogue, mapped, mapped_words, outputs, strided, with_edge
+from tritongemm.runtime.arguments import epilogue, mapped, mapped_words, outputs, scales, strided, with_edge
 from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Slot
 from tritongemm.runtime.flat import flat_weight, unpack_call
 
 # Steps of weights that a decoding kernel prefetches. On an H200, 4 gain 2%; 16, or any in other kernels, lose.
 _PREFETCH_STEPS = 4
 _REGISTERS = {2: 128, 3: 80}  # for each of 256 threads, where this many programs share an SM
-_PARTIALS = Pointer(Slot.PARTIALS, "fp32", WIDEST_ACCESS)
 _PACKED = {Slot.A: Slot.PACKED_A, Slot.B: Slot.PACKED_B}
 
 
@@ -43,8 +44,9 @@ class Lowering:
             raise ValueError(f"{problem} has more than {LARGEST_SIZE} tiles under {config}")
         self.copies = {slot: copy for slot, copy in zip(_PACKED, copies_of(config, problem), strict=True) if copy}
         self.scratch = {_PACKED[slot]: (copy.copy.dtype, copy.elements) for slot, copy in self.copies.items()}
+        self._partials = Pointer(Slot.PARTIALS, "int32" if problem.out.dtype == "int32" else "fp32", WIDEST_ACCESS)
         if workspace := workspace_bytes(config, problem, target):
-            self.scratch[Slot.PARTIALS] = ("fp32", workspace // 4)
+            self.scratch[Slot.PARTIALS] = (self._partials.dtype, workspace // 4)
         self._outs = tuple(strided(*each) for each in outputs(problem, fusion))
         self._decoded = decoded(config, problem)
         self._weight = flat_weight(self._decoded, target) if self._decoded else None
@@ -66,14 +68,14 @@ class Lowering:
     def _plain(self) -> KernelCall:
         problem, config, dependent = self.problem, self.config, self.target.dependent_launch
         b = self._weight or strided(problem.b, Slot.PACKED_B if self.copies else Slot.B)
-        operands = (strided(problem.a, Slot.A), b, self._outs)
+        operands = (strided(problem.a, Slot.A), b)
         shared = (epilogue(self.fusion), self._work(problem.a, problem.b), self._tiling())
         arguments: tuple[Any, ...]
         if config.schedule == "stacked":
-            kernel, arguments = stacked_gemm, (*operands, *shared, Constant(config.stack))
+            kernel, arguments = stacked_gemm, (*operands, self._outs, *shared, Constant(config.stack))
         else:
-            kernel = flat_gemm if self._weight else portable_gemm
-            arguments = (*operands, _PARTIALS, *shared, Constant(self._method()))
+            kernel, inputs = (flat_gemm, operands) if self._weight else (portable_gemm, (*operands, scales(problem)))
+            arguments = (*inputs, self._outs, self._partials, *shared, Constant(self._method()))
         return KernelCall(
             kernel,
             self._name,
@@ -95,19 +97,21 @@ class Lowering:
     def _hopper(self) -> KernelCall:
         problem, config = self.problem, self.config
         tall, wide = (Slot.B, Slot.A) if config.swap else (Slot.A, Slot.B)
-        sources = (*self._sources(tall, (config.tall,)), *self._sources(wide, config.pieces))
+        sources = (*self._sources(tall, (config.tall,)), *self._sources(wide, pieces_of(config, problem)))
         staging = staging_for(config, problem.out, problem.halves)
-        maps = (mapped(*each, problem.batch, staging.rows, staging.cols) for each in outputs(problem, self.fusion))
+        outs, bounded = outputs(problem, self.fusion), problem.ragged == "m"
+        maps = (mapped(*each, problem.batch, staging.rows, staging.cols, bounded=bounded) for each in outs)
         clustered = config.cluster and self.units.split > 0
         transposes_tf32 = problem.tf32 and sources[0].transposed.value
-        rereads = config.schedule == "paired" and len(config.pieces) > 1
+        rereads = config.schedule == "paired" and len(config.pieces) > 1 and problem.a.itemsize > 1
         operands = (strided(problem.a, Slot.A), strided(problem.b, Slot.B))
         job = Job(
             sources,
             operands if problem.exact_fp32 else operands[:1] if self._decoded and self._decoded.has_outliers else None,
             self._weight,
+            scales(problem),
             Exit(tuple(maps) if staging.by_tma else None, self._outs, Constant(staging)),
-            _PARTIALS,
+            self._partials,
             epilogue(self.fusion),
             self._work(),
             None if config.schedule == "pingpong" else int(clustered),
@@ -137,7 +141,9 @@ class Lowering:
             matrix, slot = copy.copy.transposed if copy.transposed else copy.copy, _PACKED[slot]
         planes = copy.planes if copy else 1
         for rows, first in zip(pieces, accumulate(pieces, initial=0), strict=False):
-            source = mapped(matrix, slot, problem.batch, rows, config.block_k, halves, problem.tf32, planes)
+            source = mapped(
+                matrix, slot, problem.batch, rows, config.block_k, halves, problem.tf32, planes, problem.ragged == "k"
+            )
             if grain:
                 loaded = config.block_m - -problem.m % config.block_m // grain * grain
                 source = with_edge(source, first, loaded, problem.m > config.block_m)
@@ -148,7 +154,7 @@ class Lowering:
         parts, quads = (8, 64) if units.parts <= 16 else (64, 8)
         width = config.block_n // problem.halves
         arguments = (
-            _PARTIALS,
+            self._partials,
             self._outs,
             epilogue(self.fusion),
             self._work(),
@@ -162,12 +168,12 @@ class Lowering:
         return KernelCall(add_parts, name, arguments, programs, 4, dependent=self.target.dependent_launch)
 
     def _tiling(self, registers: bool = False) -> Tiling:
-        config = self.config
-        tile = (config.block_m, config.block_n, config.block_k, self.problem.halves, config.group_m)
-        ring = (config.num_stages, config.teams, config.band, config.swap, edge_grain(config, self.problem))
-        return Tiling(
-            *map(Constant, (*tile, *ring, registers, *early_terms(config, self.problem, self.fusion, self.target)))
-        )
+        problem, config = self.problem, self.config
+        tile = (config.block_m, config.block_n, config.block_k, problem.halves, config.group_m)
+        ring = (config.num_stages, config.teams, config.band, config.swap, edge_grain(config, problem))
+        sums = tl.int32 if problem.dtype == "int8" and not problem.promoted else tl.float32
+        walk = (registers, sums, problem.promoted, problem.ragged)
+        return Tiling(*map(Constant, (*tile, *ring, *walk, *early_terms(config, problem, self.fusion, self.target))))
 
     def _work(self, a: Matrix | None = None, b: Matrix | None = None) -> Work:
         """A size states its divisor only where a masked access runs along it, so that M usually states none."""
@@ -178,7 +184,8 @@ class Lowering:
                 name = names[0] if matrix.column_major else names[1]
                 divisors[name] = max(divisors[name], gcd(matrix.access_elements, sizes[name]))
         m, n, k = (Integer(sizes[name], 32, divisors[name]) for name in "mnk")
-        return Work(problem.batch, m, n, k, units.whole, units.split, units.parts, units.span)
+        offsets = Pointer(Slot.OFFSETS, "int32", 4) if problem.ragged else None
+        return Work(problem.batch, m, n, k, units.whole, units.split, units.parts, units.span, offsets)
 
 
 def _repack_job(copy: Copy, slot: Slot) -> Repack:
