@@ -1,10 +1,8 @@
 """A fused MLP's forward and backward beside eager torch's. Run as `python -m bench.mlp`."""
 
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from itertools import cycle, islice
 
 import torch
 import torch.nn.functional as F
@@ -55,15 +53,6 @@ def error_over_eager(activation: str, inputs: Inputs) -> float:
     return (ours / theirs).max().item()
 
 
-def loop_us(call: Callable[..., object], input_sets: Sequence[Inputs]) -> float:
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for inputs in islice(cycle(input_sets), LOOP_STEPS):
-        call(*inputs)
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) / LOOP_STEPS * 1e6
-
-
 def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a GPU, and torch finds none.")
@@ -75,7 +64,7 @@ def main() -> None:
         errors.append(error_over_eager(activation, input_sets[0]))
         steps = {"eager": partial(step, eager, activation), "fused": partial(step, fused, activation)}
         graphs = {name: timing.capture(call, input_sets).call_us for name, call in steps.items()}
-        loops = {name: partial(loop_us, call, input_sets) for name, call in steps.items()}
+        loops = {name: partial(timing.loop_us, call, input_sets, LOOP_STEPS) for name, call in steps.items()}
         for way, times in (("a graph", timing.race(graphs)), ("a loop", timing.race(loops))):
             theirs, ours = times["eager"], times["fused"]
             table.add_row(activation, way, f"{theirs:.0f}", f"{ours:.0f}", f"{theirs / ours:.2f}", f"{errors[-1]:.2f}")

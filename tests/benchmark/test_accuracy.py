@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tritongemm.benchmark.accuracy import check
-from tritongemm.benchmark.case import LAYOUTS, Case
-from tritongemm.benchmark.products import KINDS, Product, Sample, product_of
+from tritongemm.benchmark.case import FLAT_VARIANTS, LAYOUTS, Case
+from tritongemm.benchmark.products import ACTIVATIONS, Product, Sample, product_of
 
 CPU = torch.device("cpu")
 
@@ -50,7 +50,14 @@ def test_a_wrong_row_between_the_sampled_ones_fails(value):
     assert "outside the sample" in fault(Case(2000, 40, 24), lambda result: result[1].fill_(value))
 
 
-@pytest.mark.parametrize("case", [Case(9, 12, 5, batch=4), *(Case(9, 12, 5, variant=name) for name in KINDS)], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(9, 12, 5, batch=4),
+        *(Case(9, 12, 5, variant=name) for name in ("", *ACTIVATIONS, "residual", *FLAT_VARIANTS, "int4+swiglu")),
+    ],
+    ids=str,
+)
 def test_sampled_inputs_give_that_sample_of_the_result(case):
     product = product_of(case)
     inputs = tuple(each.double() for each in product.inputs(CPU) if isinstance(each, torch.Tensor))

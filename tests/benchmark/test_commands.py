@@ -11,6 +11,8 @@ from tritongemm.benchmark import targets
 from tritongemm.benchmark.case import Case
 from tritongemm.benchmark.measure import Settings, measure
 from tritongemm.benchmark.products import Product
+from tritongemm.benchmark.random_cases import random_cases
+from tritongemm.benchmark.suite import read_suite
 from tritongemm.policy.explanation import explain
 from tritongemm.policy.problem import Problem
 from tritongemm.policy.target import TARGETS
@@ -48,6 +50,18 @@ def test_a_wrong_result_exits_with_1(command, monkeypatch):
     assert [row["status"] for row in rows_in("tritongemm-bench.csv")] == ["wrong"]
 
 
+def test_a_case_that_raises_is_wrong_and_the_rest_still_run(command, monkeypatch):
+    monkeypatch.setattr(Product, "ours", lambda self, a, b: (a @ b).view(8, 8))
+    assert command("bench 4x8x8 8x8x8") == 1
+    first, second = rows_in("tritongemm-bench.csv")
+    assert (first["status"], second["status"]) == ("wrong", "ok") and first["note"].startswith("RuntimeError")
+
+
+def test_random_cases_run_by_their_seed(command):
+    assert command("bench --random 2 --seed 5") == 0
+    assert read_suite(Path("tritongemm-bench.csv")) == [case.shrunk() for case in random_cases(2, 5)]
+
+
 def test_results_serve_as_a_suite_but_never_overwrite_it(command):
     assert command("bench 8x8x8") == 0
     assert "would overwrite the suite" in command("bench --suite tritongemm-bench.csv")
@@ -66,6 +80,19 @@ def test_explain_knows_flat_weights(command, capsys):
 
 
 @pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ("--dtype fp8 --variant block", "256x512x1024 e4m3 nt"),
+        ("--dtype int8", "256x512x1024 int8 nt"),
+        ("--variant grouped --batch 8 --layout tn", "8 x 256x512x1024 bf16 tn"),
+    ],
+)
+def test_explain_knows_8_bit_and_grouped_products(command, capsys, options, problem):
+    assert command(f"explain 256x512x1024 {options}") == 0
+    assert problem in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("bench 64x64", "'64x64' is not a shape"),
@@ -73,6 +100,9 @@ def test_explain_knows_flat_weights(command, capsys):
         ("bench 8x8x8 --dtype fp64", "unknown dtype 'fp64'"),
         ("bench --regime huge", "no regime 'huge': choose from large, mid"),
         ("bench --regime tf32 --dtype bf16", "no cases with dtype 'bf16'"),
+        ("bench --seed 1", "say how many with --random"),
+        ("bench --random 5 --regime odd", "draws from all regimes"),
+        ("bench --variant row", "complete a shape"),
         ("bench --suite missing.csv", "missing.csv"),
         ("bench 8x8x8 --out missing/out.csv", "missing/out.csv"),
         ("explain 8x8x8 --layout xy", "unknown layout 'xy'"),

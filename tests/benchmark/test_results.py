@@ -7,6 +7,7 @@ import pytest
 
 from tritongemm.benchmark import run
 from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.means import REFUSED
 from tritongemm.benchmark.measure import Result, Settings
 from tritongemm.benchmark.results import regime_means, row_of
 from tritongemm.benchmark.targets import floor_us
@@ -59,6 +60,13 @@ def test_each_regime_stands_beside_its_target(report):
         ("mid", "2", "Some GPU"),
         ("odd", "2", "Some GPU"),
     ]
+
+
+def test_slow_cases_are_counted_and_named_and_a_stand_ins_ratio_counts_nowhere(report):
+    refused = replace(timed("fp8", 80.0), note=f"{REFUSED}: K is odd")
+    _, printed, _ = report([timed("mid", 4.0), timed("mid", 8.6), timed("mid", 10.0), refused])
+    assert "Of 3 timed cases: 1 below 0.90, 2 below 0.95.\n  0.80  100x100x100 bf16 nt\n  0.93  " in printed
+    assert "torch refuses it: K is odd" in printed
 
 
 def test_a_wrong_result_fails_the_run_and_a_skipped_one_does_not(report):

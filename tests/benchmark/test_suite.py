@@ -60,6 +60,8 @@ def test_every_bad_row_is_reported_by_its_line(read):
         "8,8,8,,fp64,": "unknown dtype 'fp64'",
         "8,8,8,,,tanh": "unknown variant 'tanh'",
         "8,7,8,,,swiglu": "swiglu needs an even n",
+        "8,8,8,,fp8,relu": "fp8 has no variant relu",
+        "8,8,8,2,int8,": "int8 is a linear layer",
         "8,8,8,2,,relu": "relu is a linear layer",
         f"{2**31},8,8,,,": f"{2**31}x8x8 bf16 nt is too large",
     }

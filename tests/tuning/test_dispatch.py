@@ -8,11 +8,12 @@ import torch
 
 import tritongemm as tg
 from tritongemm.benchmark.accuracy import check
-from tritongemm.benchmark.case import VARIANTS, Case
-from tritongemm.benchmark.products import product_of
+from tritongemm.benchmark.case import FLAT_VARIANTS, Case
+from tritongemm.benchmark.products import ACTIVATIONS, product_of
 from tritongemm.benchmark.suite import read_suite
 from tritongemm.ops import plans, tuned
 from tritongemm.policy import Config, Problem, table
+from tritongemm.policy.choice import choose
 from tritongemm.policy.entry import Entry, Task
 from tritongemm.policy.problem import Fusion
 from tritongemm.policy.recording import record
@@ -56,7 +57,12 @@ def hits():
 @pytest.mark.parametrize(
     "case",
     [
-        *(replace(PLAIN, variant=variant) for variant in VARIANTS),
+        *(replace(PLAIN, variant=variant) for variant in (*ACTIVATIONS, "residual", *FLAT_VARIANTS, "int4+swiglu")),
+        Case(24, 64, 256, "fp8", variant="block"),
+        Case(24, 64, 128, "int8", variant="row"),
+        Case(24, 64, 128, "int8"),
+        Case(24, 64, 128, batch=3, variant="grouped"),
+        Case(24, 64, 128, layout="tn", batch=3, variant="grouped"),
         Case(1, 64, 131, "fp16", "nn"),
         Case(24, 1, 128, "fp32", "tn"),
         Case(24, 64, 128, "tf32", "tt", batch=2),
@@ -64,7 +70,9 @@ def hits():
     ids=str,
 )
 def test_what_is_tuned_is_found_and_what_is_recorded_is_tuned(case, device, store, recording):
-    store(case)
+    store(
+        case, CONFIG if task_of(case).allows(CONFIG, target_of(device)) else choose(*task_of(case), target_of(device))
+    )
     before, product = hits(), product_of(case)
     with product.torch_flags():
         assert not check(product, product.inputs(device)).fault
@@ -155,3 +163,18 @@ def test_train_names_the_products_that_backward_runs(device, recording, variant)
     result = tg.linear(x, tg.preshuffle(weight.detach(), variant) if variant else weight)
     result.backward(torch.ones_like(result))
     assert read_suite(recording) == [job.case for job in with_gradients(Job(replace(PLAIN, variant=variant)))]
+
+
+def test_train_names_the_gradients_of_a_grouped_product(device, recording):
+    case = replace(PLAIN, batch=3, variant="grouped")
+    a, b, offsets = product_of(case).inputs(device)
+    result = tg.grouped_mm(a.requires_grad_(), b.requires_grad_(), offsets)
+    result.backward(torch.ones_like(result))
+    assert read_suite(recording) == [job.case for job in with_gradients(Job(case))]
+
+
+def test_a_recording_from_before_scales_and_groups_still_opens(recording):
+    record(str(recording), task_of(PLAIN))
+    older = recording.read_text().replace(',""scales"":null,""ragged"":null', "")
+    recording.write_text(older)
+    assert "scales" not in older and read_workload(recording).jobs[0].recorded == (task_of(PLAIN),)

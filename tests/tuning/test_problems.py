@@ -141,9 +141,33 @@ def test_experts_take_their_share_and_a_tied_head_stays_dense(listed):
     ]
 
 
+def test_experts_may_be_grouped_and_layers_may_be_fp8(listed):
+    mixture = LLAMA | {"num_local_experts": 8, "num_experts_per_tok": 2}
+    found = listed("--model . --tokens 64 --variant grouped", mixture)
+    assert found[2:5] == [
+        "64x8x4096 bf16 nt",
+        "8 x 128x14336x4096 bf16 nt grouped",
+        "8 x 128x4096x14336 bf16 nt grouped",
+    ]
+    assert listed("--model . --tokens 64 --dtype fp8 --variant block --train")[:2] == [
+        "64x4096x4096 fp8 nt block",
+        "64x1024x4096 fp8 nt block",
+    ]
+
+
+def test_8_bit_rows_of_other_libraries_become_8_bit_products(read, listed):
+    scaled = "ScaledGemmTunableOp_Float8_e4m3fnuz_Float8_e4m3fnuz_BFloat16_TN,tn_32_1_16_ld_16_16_32_rw_1_bias_None"
+    assert read(scaled).jobs == [Job(Case(1, 32, 16, "fp8", variant="row"))]
+    profiled = read("m,n,k,A,B\n1,2,3,e4m3:row,e5m2:column\n1,2,3,s8:row,s8:column\n")
+    assert [str(job.case) for job in profiled.jobs] == ["1x2x3 fp8 nt tensor", "1x2x3 int8 nt"]
+    Path("aiter.csv").write_text("M,N,K,q_dtype_w\n1,2,3,torch.int8\n1,2,3,torch.float8_e4m3fnuz\n")
+    assert listed("--from aiter.csv --dtype fp8") == ["1x2x3 int8 nt row", "1x2x3 fp8 nt row"]
+
+
 def test_shapes_take_the_options_and_are_listed_once(listed):
     assert listed("1x2x3 1x2x3 --dtype FP16 --layout nn --train") == ["1x2x3 fp16 nn", "1x3x2 fp16 nt", "3x2x1 fp16 tn"]
     assert listed("1x2x3 --format lossless") == ["1x2x3 bf16 nt lossless"]
+    assert listed("1x2x3 --format int4 --variant swiglu") == ["1x2x3 bf16 nt int4+swiglu"]
 
 
 def test_explain_names_the_table(command, capsys):

@@ -34,10 +34,11 @@ class Accuracy:
 
 def check(product: Product, inputs: Inputs) -> Accuracy:
     theirs = product.eager(*inputs)
-    torch.full_like(theirs, torch.nan)  # freed at once, so that an element that we do not write is likely to be NaN
+    # Freed at once, so that an element that we do not write is likely to be wrong.
+    torch.full_like(theirs, torch.nan if theirs.is_floating_point() else -1)
     ours = product.ours(*inputs)
     sample = _sample_of(theirs)
-    exact = product.eager(*(each.double() for each in product.sampled(inputs, sample)))
+    exact = product.exact(inputs, sample)
     error, torch_error = (relative_distance(sample.of(result), exact) for result in (ours, theirs))
     allowed = max(product.times_torch * torch_error, _ALWAYS_ALLOWED.get(product.case.dtype, 0.0))
     return Accuracy(error, torch_error, allowed, relative_distance(ours, theirs))
@@ -54,6 +55,8 @@ def _sample_of(result: Tensor) -> Sample:
 
 
 def relative_distance(result: Tensor, reference: Tensor) -> float:
+    if not reference.is_floating_point():
+        reference = reference.double()
     wide = torch.promote_types(reference.dtype, torch.float32)
     difference, size = (torch.linalg.vector_norm(each, dtype=wide).item() for each in (result - reference, reference))
     return difference / (size or 1.0)

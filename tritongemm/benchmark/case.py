@@ -4,12 +4,25 @@ import re
 from dataclasses import dataclass, replace
 
 from tritongemm.policy.flat import BITS, GROUP_SIZES, Layout
-from tritongemm.policy.problem import ACTIVATIONS, FLOATS, GATED_ACTIVATIONS, LARGEST_SIZE, Problem
+from tritongemm.policy.problem import (
+    ACTIVATIONS,
+    FLOATS,
+    GATED_ACTIVATIONS,
+    LARGEST_SIZE,
+    SCALE_BLOCK,
+    Problem,
+    Scale,
+    cdiv,
+)
 
-DTYPES = (*FLOATS, "tf32")
+EIGHT_BIT_DTYPES = ("fp8", "int8")
+DTYPES = (*FLOATS, "tf32", *EIGHT_BIT_DTYPES)
 LAYOUTS = ("nn", "nt", "tn", "tt")
 FLAT_VARIANTS = {"flat" if name == "plain" else name: name for name in BITS}  # and the format of each
-VARIANTS = (*ACTIVATIONS, "residual", *FLAT_VARIANTS)
+SCALINGS = ("tensor", "row", "block")
+_EPILOGUES = (*ACTIVATIONS, "residual")
+_UNJOINED = (*_EPILOGUES, *FLAT_VARIANTS, *SCALINGS, "grouped")
+VARIANTS = (*_UNJOINED, *(f"{family}+{gate}" for family in (*FLAT_VARIANTS, *SCALINGS) for gate in GATED_ACTIVATIONS))
 _FLAT_REGIMES = ("flat", "flat-lossless", "flat-8bit", "flat-int4", "flat-prefill")
 
 
@@ -27,7 +40,7 @@ class Case:
     k: int
     dtype: str = "bf16"
     layout: str = "nt"
-    batch: int = 1
+    batch: int = 1  # or the experts of a grouped product
     variant: str = ""  # chooses the kind of product
     regime: str = "custom"  # any label; results are averaged under it
 
@@ -40,34 +53,78 @@ class Case:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
         if max(self.m, self.n, self.k, self.batch) > LARGEST_SIZE:
             raise ValueError(f"{self} is too large: M, N, K and the batch may each be at most {LARGEST_SIZE}")
-        if self.kind:
-            self._check_layer()
+        if self.kind or self.dtype in EIGHT_BIT_DTYPES:
+            self._check_kind()
 
-    def _check_layer(self) -> None:
-        if self.kind not in VARIANTS:
-            raise ValueError(f"unknown variant {self.kind!r}: leave it empty or choose from {', '.join(VARIANTS)}")
-        if self.kind in FLAT_VARIANTS and (self.batch > 1 or self.dtype not in ("fp16", "bf16")):
+    def _check_kind(self) -> None:
+        if self.kind and self.kind not in VARIANTS:
+            raise ValueError(
+                f"unknown variant {self.kind!r}: leave it empty or choose from {', '.join(_UNJOINED)}. "
+                "A flat format or a scaling may be gated, as in int4+swiglu"
+            )
+        if self.family in FLAT_VARIANTS and (self.batch > 1 or self.dtype not in ("fp16", "bf16")):
             raise ValueError("a flat weight is fp16 or bf16, and has no batch")
-        if self.batch > 1:
-            raise ValueError(f"{self.kind} is a linear layer, which has no batch: multiply m by it instead")
-        if self.kind in GATED_ACTIVATIONS and self.n % 2:
+        if self.kind and (self.family in SCALINGS) != (self.dtype in EIGHT_BIT_DTYPES):
+            raise ValueError(
+                f"{self.dtype} has no variant {self.kind}: the scalings {', '.join(SCALINGS)} are the variants of "
+                "fp8 and int8, and of no other dtype"
+            )
+        if self.batch > 1 and self.family != "grouped":
+            raise ValueError(
+                f"{self.kind or self.dtype} is a linear layer, which has no batch: multiply m by it instead"
+            )
+        if self.epilogue in GATED_ACTIVATIONS and self.n % 2:
             raise ValueError(f"{self.kind} needs an even n, not {self.n}")
 
     @property
     def kind(self) -> str:
-        """The variant, which the flat regimes may leave out."""
-        return self.variant or ("flat" if self.regime in _FLAT_REGIMES else "")
+        """The variant, which fp8 and the flat and grouped regimes may leave out."""
+        if self.variant or self.regime == "grouped":
+            return self.variant or "grouped"
+        return "flat" if self.regime in _FLAT_REGIMES else "tensor" if self.dtype == "fp8" else ""
+
+    @property
+    def family(self) -> str:
+        """The kind without its epilogue: a flat variant, a scaling, "grouped" or nothing."""
+        return "" if self.kind in _EPILOGUES else self.kind.partition("+")[0]
+
+    @property
+    def epilogue(self) -> str:
+        return self.kind if self.kind in _EPILOGUES else self.kind.partition("+")[2]
 
     @property
     def flat(self) -> Layout | None:
-        format = FLAT_VARIANTS.get(self.kind)
+        format = FLAT_VARIANTS.get(self.family)
         return (
             Layout(format, self.dtype, self.n, self.k, GROUP_SIZES[-1] if format == "int4" else 0) if format else None
         )
 
     @property
     def problem(self) -> Problem:
-        return Problem.dense(self.m, self.n, self.k, self.dtype, self.layout, self.batch)
+        """The operands, without the epilogue and with a flat weight as the dense one that it stands for."""
+        dtype = "e4m3" if self.dtype == "fp8" else self.dtype
+        problem = Problem.dense(self.m, self.n, self.k, dtype, self.layout, self.batch)
+        if self.family == "grouped":
+            return self._grouped(problem)
+        if self.family in SCALINGS:
+            return replace(problem, out=replace(problem.out, dtype="bf16"), scales=self._scales())
+        return problem
+
+    def _grouped(self, batched: Problem) -> Problem:
+        """With A transposed it is the weights' gradient, whose tokens are K."""
+        a, b, out = (replace(each, batch_strides=(0,)) for each in (batched.a, batched.b, batched.out))
+        if self.layout[0] == "t":
+            out = replace(out, batch_strides=(self.m * self.n,))
+            return replace(batched, a=a, b=b, out=out, batch=(self.batch,), ragged="k")
+        b = replace(b, batch_strides=(self.n * self.k,))
+        return replace(batched, a=a, b=b, out=out, batch=(self.batch,), ragged="m")
+
+    def _scales(self) -> tuple[Scale, Scale]:
+        """As cuBLAS wants them: block scales have M contiguous for A, and K contiguous and padded to four for B."""
+        if self.family == "block":
+            return Scale(1, self.m), Scale(4 * cdiv(self.k, 4 * SCALE_BLOCK), 1, SCALE_BLOCK)
+        scale = Scale(row_stride=int(self.family == "row"))
+        return scale, scale
 
     def shrunk(self) -> "Case":
         """The same case at a size that Triton's interpreter runs in a moment. Each size keeps its alignment."""
@@ -76,4 +133,5 @@ class Case:
 
     def __str__(self) -> str:
         batch = f"{self.batch} x " if self.batch > 1 else ""
-        return f"{batch}{self.m}x{self.n}x{self.k} {self.dtype} {self.layout} {self.variant}".rstrip()
+        variant = self.kind if self.family == "grouped" else self.variant
+        return f"{batch}{self.m}x{self.n}x{self.k} {self.dtype} {self.layout} {variant}".rstrip()

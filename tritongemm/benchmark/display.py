@@ -6,20 +6,26 @@ from rich.text import Text
 
 from tritongemm.benchmark import targets
 from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.means import timed
 from tritongemm.benchmark.measure import Settings
 from tritongemm.benchmark.results import Row
+from tritongemm.benchmark.suite import CASE_COLUMNS
 
 _FIGURES = {  # a column of the results: its heading and its format
     "error": ("error", ".1e"),
     "torch_error": ("torch's", ".1e"),
     "ours_us": ("ours us", ".1f"),
     "torch_us": ("torch us", ".1f"),
+    "int4pack_us": ("int4pack", ".1f"),
+    "gemlite_us": ("GemLite", ".1f"),
     "tflops": ("TFLOP/s", ".1f"),
     "roofline_share": ("roofline", ".0%"),
     "ratio": ("ratio", ".2f"),
     "rival_ratio": ("vs rival", ".2f"),
     "sustained_ratio": ("sustained", ".2f"),
 }
+_SLOW_RATIOS = (0.90, targets.SLOWEST_CASE)
+_MOST_SLOW_SHOWN = 20
 
 
 class CaseLines:
@@ -31,6 +37,7 @@ class CaseLines:
         self._columns = ["error", "torch_error"]
         if settings.timed:
             self._columns = ["ours_us", "torch_us", "tflops", "roofline_share", "ratio", "rival_ratio"]
+            self._columns += ["int4pack_us", "gemlite_us"] if settings.int4_rivals else []
             self._columns += ["sustained_ratio"] if settings.sustained else []
 
     def heading(self) -> Text:
@@ -70,6 +77,18 @@ def summary(means: pd.DataFrame, settings: Settings) -> Table:
             *(_against(mean[name], goals.get(name)) for name in extras),
         )
     return table
+
+
+def slow_cases(results: pd.DataFrame) -> list[str]:
+    """How many cases are slower than torch by a margin, and the slowest of them."""
+    cases = timed(results).sort_values("ratio")
+    counts = [f"{(cases['ratio'] < ratio).sum()} below {ratio:.2f}" for ratio in _SLOW_RATIOS]
+    slowest = cases[cases["ratio"] < max(_SLOW_RATIOS)].head(_MOST_SLOW_SHOWN)
+    named = zip(slowest["ratio"], slowest[list(CASE_COLUMNS)].itertuples(index=False), strict=True)
+    return [
+        f"Of {len(cases)} timed cases: {', '.join(counts)}.",
+        *(f"  {ratio:.2f}  {Case(*fields)}" for ratio, fields in named),
+    ]
 
 
 def _goals(regime: str, settings: Settings) -> dict[str, float | None]:

@@ -5,6 +5,7 @@ from statistics import geometric_mean
 import pandas as pd
 
 ALL = "(all)"
+REFUSED = "torch refuses it"  # begins the note of a case whose ratio is to a stand-in, and would flatter a mean
 
 
 def by_regime(results: pd.DataFrame) -> pd.DataFrame:
@@ -17,8 +18,9 @@ def by_regime(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def timed(results: pd.DataFrame) -> pd.DataFrame:
-    """The cases that were timed and right."""
-    return results[(results["status"] == "ok") & results["ratio"].notna()]
+    """The cases that were right, and timed beside torch's own call."""
+    refused = results["note"].astype(str).str.startswith(REFUSED)
+    return results[(results["status"] == "ok") & results["ratio"].notna() & ~refused]
 
 
 def _means(cases: pd.DataFrame) -> dict[str, float]:

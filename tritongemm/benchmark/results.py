@@ -14,7 +14,7 @@ from tritongemm.benchmark.measure import Result, Settings
 
 Row = dict[str, Any]
 
-_RIVALS = ("cublaslt", "inductor")
+_RIVALS = ("cublaslt", "inductor", "int4pack", "gemlite")
 COLUMNS = (
     *("regime", "dtype", "batch", "m", "n", "k", "layout", "variant", "status", "note", "error", "torch_error"),
     *("ours_us", "torch_us", "ratio", "tflops", "floor_us", "roofline_share", "control_us", "control_ratio"),
@@ -76,4 +76,8 @@ def _cell(value: object) -> object:
 
 
 def regime_means(rows: list[Row]) -> pd.DataFrame:
-    return by_regime(pd.DataFrame(rows, columns=list(COLUMNS)))
+    return by_regime(as_frame(rows))
+
+
+def as_frame(rows: list[Row]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=list(COLUMNS))

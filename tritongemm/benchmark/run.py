@@ -8,9 +8,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 import tritongemm as tg
 from tritongemm.benchmark.case import Case
-from tritongemm.benchmark.display import CaseLines, summary
-from tritongemm.benchmark.measure import Settings, measure
-from tritongemm.benchmark.results import ResultsFile, Row, environment, regime_means, row_of
+from tritongemm.benchmark.display import CaseLines, slow_cases, summary
+from tritongemm.benchmark.measure import Result, Settings, measure
+from tritongemm.benchmark.results import ResultsFile, Row, as_frame, environment, regime_means, row_of
 
 _NO_SPEED = (
     "This run shows no speed: that needs a GPU. The cases are cut down to small\n"
@@ -37,15 +37,25 @@ def run(cases: list[Case], settings: Settings, out: Path) -> bool:
                 task = progress.add_task("", total=len(cases))
                 for case in cases:
                     progress.update(task, description=str(case), completed=len(rows), refresh=True)
-                    row = row_of(measure(case, settings))
+                    row = row_of(_measured(case, settings))
                     results.add(row)
                     rows.append(row)
                     console.print(lines.line(case, row), soft_wrap=True)
         finally:
             if not (means := regime_means(rows)).empty:
                 console.print("", summary(means, settings))
+                console.print("", *slow_cases(as_frame(rows)), sep="\n", soft_wrap=True)
             console.print(f"\n{_tally(rows, len(cases))}. The results are in {out}.", soft_wrap=True)
     return all(row["status"] != "wrong" for row in rows)
+
+
+def _measured(case: Case, settings: Settings) -> Result:
+    """A case that raises is wrong, and the others still run."""
+    try:
+        return measure(case, settings)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        return Result(case, "wrong", f"{type(error).__name__}: {reason}")
 
 
 def _progress(console: Console) -> Progress:

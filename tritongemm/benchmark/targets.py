@@ -19,6 +19,9 @@ OVER_TORCH = {
     "flat-8bit": 1.9,
     "flat-int4": 3.0,
     "flat-prefill": 0.92,
+    "fp8": 1.30,
+    "int8": 1.5,
+    "grouped": 1.20,
 }
 OVER_TORCH_BATCH_INVARIANT = {"large": 0.90, "mid": 0.90, "decode": 0.90}
 OVER_RIVALS = {"odd": 1.25, "fused": 1.3}  # against the better of cuBLASLt and Inductor
@@ -26,8 +29,9 @@ SLOWEST_CASE = 0.95
 SLOWEST_CASE_IN = {"flat-prefill": 0.85}
 
 _LAUNCH_US = 1.5
-# Of the 16-bit rate. An fp32 product is six bf16 products, and TF32 reaches 420 TFLOP/s where bf16 reaches 800.
-_SHARE_OF_RATE = {"fp16": 1.0, "bf16": 1.0, "fp32": 1 / 6, "tf32": 420 / 800}
+# Of the 16-bit rate. An fp32 product is six bf16 products, and where bf16 reaches 800 TFLOP/s, TF32 reaches 420
+# and the 8-bit types 1550.
+_SHARE_OF_RATE = {"fp16": 1.0, "bf16": 1.0, "fp32": 1 / 6, "tf32": 420 / 800, "fp8": 1550 / 800, "int8": 1550 / 800}
 
 
 def floor_us(case: Case, traffic: int, gpu: Target) -> float:

@@ -1,10 +1,12 @@
 """Side-by-side timing on a GPU that throttles on power: CUDA graphs, rotated inputs, rested rounds, medians."""
 
+import copy
 import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import torch
 
@@ -43,11 +45,11 @@ class Graph:
 
 
 def rotation(new_inputs: Callable[[], Inputs], bytes_read: Callable[[Inputs], int] = total_bytes) -> list[Inputs]:
-    """Sets of inputs that total three times the L2, so that no call finds its inputs there."""
+    """Copies of random inputs that total three times the L2, so that no call finds its inputs there."""
     first = new_inputs()
     l2_bytes = torch.cuda.get_device_properties(first[0].device).L2_cache_size
     sets = min(max(2, cdiv(3 * l2_bytes, bytes_read(first))), _MOST_INPUT_SETS)
-    return [first, *(new_inputs() for _ in range(sets - 1))]
+    return [first, *(copy.deepcopy(first) for _ in range(sets - 1))]
 
 
 def capture(call: Callable[..., object], input_sets: Sequence[Inputs]) -> Graph:
@@ -63,10 +65,10 @@ def capture(call: Callable[..., object], input_sets: Sequence[Inputs]) -> Graph:
     return _record(call, [*input_sets] * turns) if turns > 1 else one_turn
 
 
-def race(timers: Mapping[str, Callable[[], float]], rounds: int = _ROUNDS) -> dict[str, float]:
+def race(timers: Mapping[str, Callable[[], float]], rounds: int = _ROUNDS, rest_share: float = 1) -> dict[str, float]:
     """The median for each contender. A timer runs its contender and returns the microseconds that a call took."""
     slowest = max(timer() for timer in timers.values())
-    rest = _SHORT_REST_S if slowest < _SHORT_KERNEL_US else _LONG_REST_S
+    rest = rest_share * (_SHORT_REST_S if slowest < _SHORT_KERNEL_US else _LONG_REST_S)
     times: dict[str, list[float]] = {name: [] for name in timers}
     order = list(timers)
     for _ in range(rounds):
@@ -75,6 +77,16 @@ def race(timers: Mapping[str, Callable[[], float]], rounds: int = _ROUNDS) -> di
             times[name].append(timers[name]())
         order.reverse()
     return {name: statistics.median(readings) for name, readings in times.items()}
+
+
+def loop_us(call: Callable[..., object], input_sets: Sequence[Inputs], calls: int) -> float:
+    """The time of a call in a plain loop, where the slower of the host and the GPU sets the pace."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for inputs in islice(cycle(input_sets), calls):
+        call(*inputs)
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / calls * 1e6
 
 
 @functools.cache

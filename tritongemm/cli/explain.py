@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tritongemm.benchmark.case import DTYPES, FLAT_VARIANTS, LAYOUTS, Case, parse_shape
+from tritongemm.cli import options
 from tritongemm.policy.problem import Fusion
 from tritongemm.policy.target import TARGETS, target_named
 
@@ -17,6 +18,8 @@ def explain(
     ] = Case.layout,
     arch: Annotated[str, typer.Option(help=f"{', '.join(TARGETS)}.")] = "sm90",
     format: Annotated[str, typer.Option(help=f"With a flat weight: {', '.join(FLAT_VARIANTS)}.")] = "",
+    variant: options.Variant = "",
+    batch: options.Batch = 1,
 ) -> None:
     """Show the kernel and config that a product gets, and why. Needs no GPU."""
     from tritongemm.policy import explanation
@@ -25,7 +28,10 @@ def explain(
 
     if format.lower() not in ("", *FLAT_VARIANTS):
         raise ValueError(f"unknown format {format!r}: choose from {', '.join(FLAT_VARIANTS)}")
-    case = Case(*parse_shape(shape), dtype.lower(), layout.lower(), variant=format.lower())
+    kind = "+".join(filter(None, (format, variant))).lower()
+    case = Case(*parse_shape(shape), dtype.lower(), layout.lower(), batch, kind)
+    if case.epilogue:
+        raise ValueError(f"explain shows the product alone: leave out {case.epilogue}")
     task, target = Task(case.problem.with_flat(case.flat), Fusion()), target_named(arch)
     entries = (tables.find(task, target) for tables in tables_by_gpu(target.arch).values())
     print(explanation.explain(task.problem, target, next(filter(None, entries), None)))

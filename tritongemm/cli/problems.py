@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tritongemm.benchmark.case import DTYPES, FLAT_VARIANTS, LAYOUTS, Case, parse_shape
+from tritongemm.benchmark.case import DTYPES, FLAT_VARIANTS, LAYOUTS, SCALINGS, Case, parse_shape
 from tritongemm.tuning.job import Job, merged, with_flat_weight, with_gradients
 from tritongemm.tuning.model import model_cases
 from tritongemm.tuning.workload import read_workload
@@ -22,7 +22,9 @@ Files = Annotated[
         "--from", metavar="FILE", help="A suite, a recording, or CUTLASS profiler, AITER or TunableOp results."
     ),
 ]
-Model = Annotated[Path | None, typer.Option(metavar="DIR_OR_CONFIG", help="A Hugging Face model's linear layers.")]
+Models = Annotated[
+    list[Path] | None, typer.Option("--model", metavar="DIR_OR_CONFIG", help="A Hugging Face model's linear layers.")
+]
 Tokens = Annotated[str, typer.Option(metavar="1,16,4096", help="The model's token counts.")]
 Ranks = Annotated[int, typer.Option("--tp", min=1, help="Shard the model among this many tensor-parallel ranks.")]
 Fused = Annotated[bool, typer.Option("--fused", help="Join the model's Q, K and V, and its gate and up.")]
@@ -41,7 +43,7 @@ Compilers = Annotated[
 class Problems:
     shapes: list[str] | None
     files: list[Path] | None
-    model: Path | None
+    models: list[Path] | None
     tokens: str
     tp: int
     fused: bool
@@ -49,24 +51,29 @@ class Problems:
     dtype: str
     layout: str
     format: str
+    variant: str
+    batch: int
 
     def jobs(self) -> list[Job]:
-        if not self.model and (self.tokens or self.tp > 1 or self.fused):
+        if not self.models and (self.tokens or self.tp > 1 or self.fused):
             raise ValueError("--tokens, --tp and --fused describe a model: name one with --model")
-        dtype, layout, variant = self.dtype.lower(), self.layout.lower(), self.format.lower()
-        if variant and variant not in FLAT_VARIANTS:
+        dtype, layout, format, variant = (each.lower() for each in (self.dtype, self.layout, self.format, self.variant))
+        if format and format not in FLAT_VARIANTS:
             raise ValueError(f"unknown format {self.format!r}: choose from {', '.join(FLAT_VARIANTS)}")
         usual = Case(1, 1, 1, dtype or Case.dtype, layout)  # refuses a bad option even where no row needs it
-        jobs = [with_flat_weight(job, variant) if variant else job for job in self._listed(usual.dtype, layout)]
-        if self.model:
-            jobs += map(Job, model_cases(self.model, self._token_counts(), self.tp, self.fused, dtype, variant))
+        jobs = [with_flat_weight(job, format) if format else job for job in self._listed(usual.dtype, layout)]
+        for model in self.models or ():
+            if variant and (format or variant not in (*SCALINGS, "grouped")):
+                raise ValueError(f"a model takes either --format, or a --variant among {', '.join(SCALINGS)}, grouped")
+            cases = model_cases(model, self._token_counts(), self.tp, self.fused, dtype, format or variant)
+            jobs += map(Job, cases)
         if not jobs:
             raise ValueError("name some problems: MxNxK, --from FILE, or --model DIR with --tokens")
         return merged((each for job in jobs for each in with_gradients(job)) if self.train else jobs)
 
     def _listed(self, dtype: str, layout: str) -> Iterator[Job]:
         for shape in self.shapes or ():
-            yield Job(Case(*parse_shape(shape), dtype, layout))
+            yield Job(Case(*parse_shape(shape), dtype, layout, self.batch, self.variant.lower()))
         for file in self.files or ():
             jobs, notes = read_workload(file, {"dtype": dtype, "layout": layout})
             for note in notes:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tritongemm.benchmark.case import Case
-from tritongemm.cli import problems
+from tritongemm.cli import options, problems
 from tritongemm.policy import table
 from tritongemm.policy.target import TARGETS, target_named
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def tune(
     shapes: problems.Shapes = None,
     files: problems.Files = None,
-    model: problems.Model = None,
+    models: problems.Models = None,
     tokens: problems.Tokens = "",
     tp: problems.Ranks = 1,
     fused: problems.Fused = False,
@@ -29,6 +29,8 @@ def tune(
     dtype: problems.Dtype = "",
     layout: problems.Layout = Case.layout,
     format: problems.Format = "",
+    variant: options.Variant = "",
+    batch: options.Batch = 1,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", min=0, help="Begin no other product after this long.")
     ] = None,
@@ -39,7 +41,9 @@ def tune(
     as_json: problems.Json = False,
 ) -> None:
     """Find the fastest config for each product on this GPU, for every later run to use."""
-    jobs = problems.Problems(shapes, files, model, tokens, tp, fused, train, dtype, layout, format).jobs()
+    jobs = problems.Problems(
+        shapes, files, models, tokens, tp, fused, train, dtype, layout, format, variant, batch
+    ).jobs()
     if dry_run:
         problems.list_jobs(jobs, as_json)
         return
@@ -59,7 +63,7 @@ def tune(
 def warmup(
     shapes: problems.Shapes = None,
     files: problems.Files = None,
-    model: problems.Model = None,
+    models: problems.Models = None,
     tokens: problems.Tokens = "",
     tp: problems.Ranks = 1,
     fused: problems.Fused = False,
@@ -67,13 +71,17 @@ def warmup(
     dtype: problems.Dtype = "",
     layout: problems.Layout = Case.layout,
     format: problems.Format = "",
+    variant: options.Variant = "",
+    batch: options.Batch = 1,
     arch: Annotated[str, typer.Option(help=f"Compile with no GPU, for one of {', '.join(TARGETS)}.")] = "",
     compilers: problems.Compilers = None,
     dry_run: problems.DryRun = False,
     as_json: problems.Json = False,
 ) -> None:
     """Compile the products' kernels into Triton's cache, so that a later run compiles nothing."""
-    jobs = problems.Problems(shapes, files, model, tokens, tp, fused, train, dtype, layout, format).jobs()
+    jobs = problems.Problems(
+        shapes, files, models, tokens, tp, fused, train, dtype, layout, format, variant, batch
+    ).jobs()
     if dry_run:
         problems.list_jobs(jobs, as_json)
         return
@@ -98,8 +106,7 @@ def warmup(
 def _this_gpu(need: str, remedy: str) -> "Gpu":
     import torch
 
-    from tritongemm.ops.tuned import gpu_of
-    from tritongemm.runtime.device import describe_gpu, interpreting
+    from tritongemm.runtime.device import interpreting
 
     if not torch.cuda.is_available():
         raise RuntimeError(f"{need}, and torch finds none: {remedy}")
@@ -108,10 +115,7 @@ def _this_gpu(need: str, remedy: str) -> "Gpu":
     _require_triton()
     from tritongemm.tuning.tuner import Gpu
 
-    device = torch.device("cuda", 0)
-    properties = torch.cuda.get_device_properties(device)
-    target = describe_gpu(properties)
-    return Gpu(gpu_of(device, target), target, properties.total_memory)
+    return Gpu.first()
 
 
 def _require_triton() -> None:

@@ -27,13 +27,28 @@ class Task(NamedTuple):
     @property
     def variant(self) -> str:
         """The kind of product, in the benchmark's words. A bias costs too little to make another kind."""
-        if flat := self.problem.flat:
-            return "flat" if flat.format == "plain" else flat.format
+        if family := self._family:
+            return f"{family}+{self.fusion.activation}" if self.problem.gated else family
         if self.problem.batch_count > 1:
             return ""
         if isinstance(self.fusion.activation, str):
             return self.fusion.activation
         return "residual" if self.fusion.addend else ""
+
+    @property
+    def _family(self) -> str:
+        if flat := self.problem.flat:
+            return "flat" if flat.format == "plain" else flat.format
+        if scales := self.problem.scales:
+            if any(scale.depth_stride or scale.rows > 1 for scale in scales):
+                return "block"
+            return "row" if any(scale.row_stride for scale in scales) else "tensor"
+        return "grouped" if self.problem.ragged else ""
+
+    @property
+    def dtype(self) -> str:
+        """In the benchmark's words too. The two kinds of fp8 run equally fast."""
+        return "fp8" if self.problem.dtype in ("e4m3", "e5m2") else self.problem.precision
 
     @property
     def layout(self) -> str:
@@ -44,7 +59,7 @@ class Task(NamedTuple):
         """What a table knows the product by, such as `Mx4096x1024 bf16 nt swiglu`."""
         problem = self.problem
         batch = f"{problem.batch_count} x " if problem.batch_count > 1 else ""
-        words = (problem.precision, self.layout, self.variant)
+        words = (self.dtype, self.layout, self.variant)
         unaligned = "" if problem.a.tma_readable and problem.b.tma_readable else "unaligned"
         return " ".join(filter(None, (f"{batch}Mx{problem.n}x{problem.k}", *words, unaligned)))
 

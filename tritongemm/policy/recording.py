@@ -9,7 +9,7 @@ from typing import Any
 
 from tritongemm.policy.entry import Task
 from tritongemm.policy.flat import Layout
-from tritongemm.policy.problem import Fusion, Matrix, Problem
+from tritongemm.policy.problem import Fusion, Matrix, Problem, Scale
 
 _HEADER = "m,n,k,dtype,layout,batch,variant,task\n"
 
@@ -41,7 +41,7 @@ def _line(task: Task) -> str:
     m, batch = (problem.m * problem.batch_count, 1) if problem.flat else (problem.m, problem.batch_count)
     exact = json.dumps([asdict(problem), asdict(fusion)], separators=(",", ":"))
     line = io.StringIO()
-    cells = (m, problem.n, problem.k, problem.precision, task.layout, batch, task.variant, exact)
+    cells = (m, problem.n, problem.k, task.dtype, task.layout, batch, task.variant, exact)
     csv.writer(line, lineterminator="\n").writerow(cells)
     return line.getvalue()
 
@@ -50,6 +50,8 @@ def parse_task(cell: str) -> Task:
     try:
         problem, fusion = map(_fields, json.loads(cell))
         problem["flat"] = problem["flat"] and Layout(*problem["flat"])
+        if scales := problem.get("scales"):
+            problem["scales"] = tuple(Scale(*scale) for scale in scales)
         task = Task(Problem(**problem), Fusion(**fusion))
         _ = task.name, hash(task)
     except (ValueError, TypeError, KeyError, AttributeError):

@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from tritongemm.benchmark.case import FLAT_VARIANTS, Case
+from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.experts import idle_bytes
 from tritongemm.benchmark.sheet import Cells, parse_each, rows_of, text_of
 from tritongemm.benchmark.suite import CASE_COLUMNS, SIZES, case_of
-from tritongemm.policy.flat import BITS
 
 _TIMES = ("ours_us", "torch_us", "floor_us", "control_us")
 _NUMBERS = (*_TIMES, "rival_ratio", "sustained_ratio")
@@ -85,7 +85,7 @@ def _number(name: str, cell: str | None, decimal_mark: str) -> float:
 
 
 def _traffic(case: Case) -> float:
-    """The operands and the result, with a flat weight at its own width."""
+    """The operands and the result, with a flat weight at its own width and no expert that has no tokens."""
     problem = case.problem
-    saved = 1 - BITS[FLAT_VARIANTS[case.variant]] / 16 if case.variant in FLAT_VARIANTS else 0
-    return problem.bytes - saved * problem.bytes_of(problem.b)
+    saved = 1 - case.flat.bits / 16 if case.flat else 0
+    return problem.bytes - saved * problem.bytes_of(problem.b) - idle_bytes(case)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tritongemm.benchmark.case import FLAT_VARIANTS, Case
+from tritongemm.benchmark.case import EIGHT_BIT_DTYPES, Case
 from tritongemm.policy.entry import Task
+from tritongemm.policy.problem import GATED_ACTIVATIONS
 
 
 class Hint(NamedTuple):
@@ -39,21 +40,23 @@ def merged(jobs: Iterable[Job]) -> list[Job]:
 
 
 def with_flat_weight(job: Job, variant: str) -> Job:
-    """The same linear layer once it is converted. A batch, or a weight's gradient, has no weight to convert."""
+    """The same linear layer once it is converted. No other product has a 16-bit weight to convert."""
     case = job.case
-    if case.batch > 1 or case.layout[0] == "t":
+    if case.batch > 1 or case.layout[0] == "t" or case.family == "grouped" or case.dtype in EIGHT_BIT_DTYPES:
         return job
-    return Job(replace(case, layout="nt", variant=variant), job.hints)
+    gate = f"+{case.epilogue}" if case.epilogue in GATED_ACTIVATIONS else ""
+    return Job(replace(case, layout="nt", variant=variant + gate), job.hints)
 
 
 def with_gradients(job: Job) -> Iterator[Job]:
     """The job, then the products of its backward pass. A recording has its own, and a flat weight is frozen."""
     yield job
     case = job.case
-    if job.recorded or case.layout[0] == "t":
+    if job.recorded or case.layout[0] == "t" or case.dtype in EIGHT_BIT_DTYPES:
         return
     m, n, k, transposed = case.m, case.n, case.k, case.layout[1] == "t"
-    yield Job(Case(m, k, n, case.dtype, "nn" if transposed else "nt", case.batch))
-    if case.variant not in FLAT_VARIANTS:
-        rows, cols = (n, k) if transposed and case.batch == 1 else (k, n)
-        yield Job(Case(rows, cols, m, case.dtype, "tn", case.batch))
+    variant = "grouped" if case.family == "grouped" else ""
+    yield Job(Case(m, k, n, case.dtype, "nn" if transposed else "nt", case.batch, variant))
+    if not case.flat:
+        rows, cols = (n, k) if transposed and (variant or case.batch == 1) else (k, n)
+        yield Job(Case(rows, cols, m, case.dtype, "tn", case.batch, variant))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.case import FLAT_VARIANTS, Case
 from tritongemm.policy.problem import cdiv
 
 _SPELLINGS = {
@@ -27,25 +27,31 @@ _UNGATED = ("gpt2", "gpt_neox", "gpt_bigcode", "gptj", "bloom", "falcon", "mpt",
 class Layer(NamedTuple):
     n: int
     k: int
-    share: float = 1  # of the tokens
+    experts: int = 1
+    chosen: int = 1  # experts for each token
 
 
 def model_cases(
     path: Path, tokens: Sequence[int], tp: int = 1, fused: bool = False, dtype: str = "", variant: str = ""
 ) -> list[Case]:
-    """What one of `tp` ranks runs, with weights of a flat `variant` if one is given.
+    """What one of `tp` ranks runs, with flat weights, 8-bit scales or grouped experts if `variant` says so.
 
     `fused` joins Q, K and V, and gate and up, as serving engines do.
     """
     model = _Model(path / "config.json" if path.is_dir() else path, tp, fused)
-    layout = "nn" if model.kind in _UNTRANSPOSED and not variant else "nt"
+    layout = "nn" if model.kind in _UNTRANSPOSED and variant not in FLAT_VARIANTS else "nt"
     layers = [(layer, layout, variant) for layer in (*model.attention(), *model.feed_forward())]
-    layers += [(layer, "nt", "" if model.ties_head else variant) for layer in model.head()]  # as `convert` leaves it
-    return [
-        Case(max(round(m * share), 1), n, k, dtype or model.dtype, layout, variant=variant)
-        for m in tokens
-        for (n, k, share), layout, variant in layers
-    ]
+    stays_dense = model.ties_head and variant in FLAT_VARIANTS  # as `convert` leaves it
+    layers += [(layer, "nt", "" if stays_dense else variant) for layer in model.head()]
+    return [_case(m, layer, dtype or model.dtype, layout, variant) for m in tokens for layer, layout, variant in layers]
+
+
+def _case(tokens: int, layer: Layer, dtype: str, layout: str, variant: str) -> Case:
+    """An expert that is not grouped with the others is given its even share of the tokens."""
+    n, k, experts, chosen = layer
+    if variant == "grouped":
+        return Case(tokens * chosen, n, k, dtype, layout, experts, variant if experts > 1 else "")
+    return Case(max(round(tokens * chosen / experts), 1), n, k, dtype, layout, variant=variant)
 
 
 class _Model:
@@ -89,7 +95,6 @@ class _Model:
         yield Layer(self._hidden, heads * value)
 
     def feed_forward(self) -> Iterator[Layer]:
-        """An expert is given its even share of the tokens."""
         width = self._size("intermediate_size", 4 * self._hidden if self.kind in _UNGATED else None)
         experts = self._size("num_experts", 0)
         if not experts or self._size("first_k_dense_replace", 0):
@@ -97,17 +102,17 @@ class _Model:
         if experts:
             expert_width = self._size("moe_intermediate_size", width)
             yield Layer(experts, self._hidden)
-            yield from self._mlp(expert_width, self._size("num_experts_per_tok") / experts)
+            yield from self._mlp(expert_width, experts, self._size("num_experts_per_tok"))
             if shared := self._size(
                 "shared_expert_intermediate_size", self._size("n_shared_experts", 0) * expert_width
             ):
                 yield from self._mlp(shared)
 
-    def _mlp(self, width: int, share: float = 1) -> Iterator[Layer]:
+    def _mlp(self, width: int, experts: int = 1, chosen: int = 1) -> Iterator[Layer]:
         own = self._shard(width, "columns of the MLP")
         joined = self.kind in _ONE_GATE_AND_UP or (self._fused and self.kind not in _UNGATED)
-        yield Layer(2 * own if joined else own, self._hidden, share)
-        yield Layer(self._hidden, own, share)
+        yield Layer(2 * own if joined else own, self._hidden, experts, chosen)
+        yield Layer(self._hidden, own, experts, chosen)
 
     def head(self) -> Iterator[Layer]:
         if vocabulary := self._size("vocab_size", 0):

@@ -9,9 +9,11 @@ from tritongemm.benchmark import timing
 from tritongemm.benchmark.accuracy import check
 from tritongemm.benchmark.case import Case
 from tritongemm.benchmark.products import Inputs, product_of
+from tritongemm.benchmark.targets import floor_us
 from tritongemm.policy.config import Config
-from tritongemm.runtime.device import interpreting
+from tritongemm.runtime.device import describe_gpu, interpreting
 
+_LEAST_REST = 0.25
 _input_sets: dict[Case, list[Inputs]] = {}  # of the one case in hand
 
 
@@ -24,7 +26,14 @@ def times_us(case: Case, contenders: Sequence[Config | None], rounds: int) -> li
             _input_sets[case] = timing.rotation(partial(product.inputs, torch.device("cuda")), product.bytes_read)
         calls = (product_of(case, config).ours if config else product.eager for config in contenders)
         timers = {str(place): timing.capture(call, _input_sets[case]).call_us for place, call in enumerate(calls)}
-        return list(timing.race(timers, rounds).values())
+        return list(timing.race(timers, rounds, _rest_share(case, rounds)).values())
+
+
+def _rest_share(case: Case, rounds: int) -> float:
+    """Of the benchmark's rests. It is arithmetic that makes a GPU throttle, and a single round only sorts."""
+    gpu = describe_gpu(torch.cuda.get_device_properties(torch.cuda.current_device()))
+    arithmetic = floor_us(case, 0, gpu) / floor_us(case, case.problem.bytes, gpu)
+    return max(arithmetic, _LEAST_REST) * (_LEAST_REST if rounds == 1 else 1)
 
 
 def verify(case: Case, config: Config) -> None:

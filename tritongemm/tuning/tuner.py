@@ -14,12 +14,14 @@ import torch
 import triton
 
 from tritongemm.benchmark.case import Case
-from tritongemm.benchmark.measure import out_of_memory
+from tritongemm.benchmark.measure import why_skipped
 from tritongemm.benchmark.targets import floor_us
+from tritongemm.ops.tuned import gpu_of
 from tritongemm.policy import table
 from tritongemm.policy.config import Config
 from tritongemm.policy.entry import Entry, Task, served_rows
 from tritongemm.policy.target import Target
+from tritongemm.runtime.device import describe_gpu
 from tritongemm.tuning import compiling, trials
 from tritongemm.tuning.job import Job
 from tritongemm.tuning.shortlist import shortlist
@@ -29,6 +31,7 @@ from tritongemm.tuning.workers import Failure, Pool, Worker
 _JOBS_AHEAD = 8  # whose configs compile while one is timed
 _FINALISTS, _EXHAUSTIVE_FINALISTS = 3, 8
 _FINAL_ROUNDS = 5
+_OUT_OF_REACH = 1.08  # times the fastest in one round: several times the noise
 _WORTHWHILE = 1.01  # a smaller gain over the untuned config is within the noise
 _CALLS_ALLOWED = 1000  # a trial's time limit grows by this many calls at the roofline
 
@@ -37,6 +40,13 @@ class Gpu(NamedTuple):
     key: str  # of its tables
     target: Target
     memory: int
+
+    @classmethod
+    def first(cls) -> "Gpu":
+        device = torch.device("cuda", 0)
+        properties = torch.cuda.get_device_properties(device)
+        target = describe_gpu(properties)
+        return cls(gpu_of(device, target), target, properties.total_memory)
 
 
 @dataclass(frozen=True)
@@ -119,8 +129,8 @@ class _Tuner:
 
     def _settled(self, job: Job, task: Task) -> Outcome | None:
         """The outcome of a job that needs no trial. A recording has every M that came by, so a range settles those."""
-        if job.case.problem.bytes > self._gpu.memory:
-            return Outcome(job.case, "skipped", note=out_of_memory(job.case, self._gpu.memory))
+        if reason := why_skipped(job.case, self._gpu.target, self._gpu.memory):
+            return Outcome(job.case, "skipped", note=reason)
         entry = self._known.find(task, self._gpu.target)
         if entry and (entry.m == task.problem.m or job.recorded):
             return Outcome(job.case, "kept", entry)
@@ -141,8 +151,7 @@ class _Trial:
         if not self._alone([None], 1):
             return {}
         screened = self._alone(self._compiled(compiles), 1)
-        right = filter(self._is_right, sorted(filter(None, screened), key=screened.__getitem__))
-        finalists = list(islice(right, _EXHAUSTIVE_FINALISTS if self._settings.exhaustive else _FINALISTS))
+        finalists = self._finalists(screened)
         untuned = next(iter(compiles))
         if untuned not in finalists and untuned not in self.rejected and self._is_right(untuned):
             finalists.append(untuned)
@@ -151,6 +160,17 @@ class _Trial:
             return self._timed(contenders, _FINAL_ROUNDS)
         except Failure:
             return self._alone(contenders, _FINAL_ROUNDS)
+
+    def _finalists(self, screened: dict[Config | None, float]) -> list[Config]:
+        """The fastest few that are right, less those that are too far behind to win."""
+        most = _EXHAUSTIVE_FINALISTS if self._settings.exhaustive else _FINALISTS
+        finalists: list[Config] = []
+        for config in sorted(filter(None, screened), key=screened.__getitem__):
+            if len(finalists) == most or (finalists and screened[config] > _OUT_OF_REACH * screened[finalists[0]]):
+                break
+            if self._is_right(config):
+                finalists.append(config)
+        return finalists
 
     def _compiled(self, compiles: dict[Config, Future[None]]) -> Iterator[Config]:
         for config, compile in compiles.items():

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tritongemm.benchmark.case import DTYPES, Case
+from tritongemm.benchmark.case import DTYPES, EIGHT_BIT_DTYPES, Case
 from tritongemm.benchmark.sheet import Cells, parse_each, rows_of, text_of, whole_number
 from tritongemm.benchmark.suite import CASE_COLUMNS, SIZES, case_of
 from tritongemm.policy.elements import element_named
@@ -18,12 +18,13 @@ from tritongemm.tuning.job import Hint, Job, merged
 _PROFILERS = ("operation", "a", "b", "batch_count", "split_k_slices")
 _AITERS = ("kernelname", "q_dtype_w", "libtype", "splitk")
 _COLUMNS = {*CASE_COLUMNS, "task", *_PROFILERS, *_AITERS}
-_DTYPES = {element_named(dtype): dtype for dtype in DTYPES}
+_DTYPES = {element_named(dtype): dtype for dtype in DTYPES} | dict.fromkeys(("e4m3", "e5m2", "f8"), "fp8")
 _LETTERS = {"row": "n", "column": "t"}
 _TUNABLE_OP = re.compile(r"(\w*)tunableop_(.+)_[nt]{2}")
 _TUNABLE_OP_ROW = re.compile(r'^[ \t",;]*\w*tunableop_', re.IGNORECASE | re.MULTILINE)
 _OPENING = 10_000  # characters: room for a title and the validators
 _SIGNATURE = re.compile(r"([nt])([nt])_(\d+)_(\d+)_(\d+)(?:_b_(\d+))?(?:_.*)?")
+_SCALED_OPERAND = re.compile(r"float8_e[45]m[32]")
 _LARGEST_LOG2 = 12
 
 
@@ -67,19 +68,24 @@ def _profiler(row: Cells) -> Job | str:
     if not {a_order, b_order} <= _LETTERS.keys():
         raise ValueError(f"A and B must each be row or column, not {a_order!r} and {b_order!r}")
     layout = _LETTERS[a_order] + _LETTERS[b_order]
-    case = Case(*_sizes(row), dtype, layout, whole_number("batch_count", row.get("batch_count", "1")))
+    batch = whole_number("batch_count", row.get("batch_count", "1"))
+    if batch > 1 and dtype in EIGHT_BIT_DTYPES:
+        return f"no kernel here takes a batch of {a_type}"
+    case = Case(*_sizes(row), dtype, layout, batch, "tensor" if dtype == "fp8" else "")
     parts = whole_number("split_k_slices", row.get("split_k_slices", "1"))
     return Job(case, (Hint(row["operation"], parts),) if "operation" in row else ())
 
 
 def _aiter(row: Cells) -> Job | str:
-    """Its preshuffled 8-bit weight becomes our flat one, whose activations have 16 bits."""
+    """Its preshuffled 8-bit weight becomes our flat one, or with an 8-bit dtype an operand that is scaled by row."""
     weight = row.get("q_dtype_w", "").lower().removeprefix("torch.")
     variant = "int8" if weight == "int8" else "fp8" if weight.startswith(("float8", "fp8")) else ""
     if weight and not variant:
         return f"no flat format stands for {weight}"
     if (dtype := _dtype(row.get("dtype", Case.dtype))) is None:
         return f"no kernel here takes {row['dtype']}"
+    if dtype in EIGHT_BIT_DTYPES:
+        dtype, variant = variant or dtype, "row"
     case = Case(*_sizes(row), dtype, "nt", variant=variant)
     split = whole_number("splitK", row.get("splitk", "0"))
     parts = max(split, 1) if row.get("libtype", "").lower() == "asm" else 1 << min(split, _LARGEST_LOG2)
@@ -101,10 +107,11 @@ def _tunable_op(cells: list[str]) -> Job | str:
     operator, signature = _TUNABLE_OP.fullmatch(cells[0]), _SIGNATURE.fullmatch("".join(cells[1:2]))
     if not operator or not signature:
         raise ValueError(f"expected an operator and a signature, as in GemmTunableOp_Half_TN,tn_64_1_32: {cells[:2]}")
-    if (dtype := _dtype(operator[2])) is None:
+    if (dtype := "fp8" if _SCALED_OPERAND.match(operator[2]) else _dtype(operator[2])) is None:
         return f"no kernel here takes {operator[2]}"
+    variant = "" if dtype != "fp8" else "row" if "_rw_1" in signature[0] else "tensor"
     b_letter, a_letter, n, m, k, batch = signature.groups("1")
-    return Job(Case(int(m), int(n), int(k), dtype, a_letter + b_letter, int(batch)))
+    return Job(Case(int(m), int(n), int(k), dtype, a_letter + b_letter, int(batch), variant))
 
 
 def _sizes(row: Cells) -> tuple[int, int, int]:
