@@ -159,3 +159,12 @@ def test_out_refuses_to_drop_a_gradient(operands, device):
         tg.matmul(a.requires_grad_(), b, out=nans(24, 16, device=device))
     with torch.no_grad():
         assert_like_torch(tg.matmul(a, b, out=nans(24, 16, device=device)), torch.matmul, a, b)
+
+
+def test_an_inference_tensor_is_an_out_only_in_inference_mode(operands, device):
+    with torch.inference_mode():
+        out = nans(24, 16, device=device)
+        assert_like_torch(tg.matmul(*operands, out=out.clone()), torch.matmul, *operands)
+    with pytest.raises(RuntimeError, match="inference tensor outside InferenceMode"):
+        tg.matmul(*operands, out=out)
+    assert out.isnan().all()

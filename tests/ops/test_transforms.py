@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import error, on_our_kernels, randn
+from support import assert_same, error, on_our_kernels, randn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
@@ -16,10 +16,6 @@ import tritongemm as tg
 def integers(device):
     """Small whole numbers, whose products are exact in any order."""
     return lambda *shape, grad=False: torch.randint(-2, 3, shape, device=device).half().requires_grad_(grad)
-
-
-def assert_same(ours, torchs):
-    torch.testing.assert_close(ours, torchs, rtol=0, atol=0)
 
 
 def gradients(function, *tensors):

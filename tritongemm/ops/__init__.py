@@ -7,13 +7,14 @@ products, override ──> dispatch ──> plans ──> geometry ──> the p
 """
 
 from tritongemm.flat import FlatB, preshuffle
+from tritongemm.ops.explaining import explain
 from tritongemm.ops.flat.convert import convert, coverage, unconvert
 from tritongemm.ops.flat.layers import FlatLinear
 from tritongemm.ops.flat.load import load
 from tritongemm.ops.grouped import grouped_mm
 from tritongemm.ops.override import disable, enable, enabled
 from tritongemm.ops.plans import set_batch_invariant, stats
-from tritongemm.ops.products import addmm, baddbmm, bmm, explain, gemm, linear, matmul, mm
+from tritongemm.ops.products import addmm, baddbmm, bmm, gemm, linear, matmul, mm
 from tritongemm.ops.quantization import quantize
 from tritongemm.ops.scaled import int_mm, scaled_mm
 

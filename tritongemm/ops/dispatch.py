@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _increment_version, _is_any_autocast_enabled
+from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 from tritongemm.ops import custom_op, gradients, modes, outputs, reference
@@ -74,10 +74,9 @@ def product(
         ):
             launch = lookup(form, a, b, addend, bias, out, alpha, beta, activation, out_dtype, config)
             if not isinstance(launch, str):
-                result = launch(a, b, out, addend, bias, alpha, beta)
                 if out is not None:
-                    _increment_version((out,))
-                return result
+                    outputs.announce_write(out)
+                return launch(a, b, out, addend, bias, alpha, beta)
         elif out is None:
             keeps_sums = type(activation) is str
             launch = lookup(form, a, b, addend, bias, None, alpha, beta, activation, out_dtype, config, keeps_sums)

@@ -78,7 +78,7 @@ class _Eager(torch.autograd.Function):
         _save(ctx, (a, b, offs, None))
         return launch(a, b, offs)
 
-    backward = staticmethod(_backward)  # type: ignore[assignment]
+    backward = staticmethod(_backward)
 
 
 _apply_eager = modes.plain_apply(_Eager)
@@ -94,7 +94,7 @@ class _Transformed(torch.autograd.Function):
         _save(ctx, inputs)
         ctx.save_for_forward(*inputs[:3])
 
-    backward = staticmethod(_backward)  # type: ignore[assignment]
+    backward = staticmethod(_backward)
 
     @staticmethod
     def jvp(ctx: Any, a_tangent: Tensor | None, b_tangent: Tensor | None, *_: None) -> Tensor:

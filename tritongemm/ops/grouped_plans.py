@@ -44,25 +44,20 @@ def checked_shape(a: Tensor, b: Tensor, offs: Tensor | None, config: Config | st
         raise RuntimeError("grouped_mm needs offs if an operand is 2D, and takes none if both are 3D")
     if offs is not None and (offs.dim() != 1 or offs.dtype != torch.int32):
         raise RuntimeError(f"offs must be a 1D tensor of torch.int32, not a {offs.dim()}D one of {offs.dtype}")
-    first, second, *_ = [*(x.shape[0] for x in (a, b) if x.dim() == 3), *(x.shape[0] for x in others * 2)]
-    if first != second:
-        raise RuntimeError(f"the counts of groups do not match: {first} and {second}")
-    return (first, a.shape[-2], b.shape[-1]) if a.dim() == b.dim() else (a.shape[-2], b.shape[-1])
+    groups = [x.shape[0] for x in (a, b, *others) if x.dim() != 2]
+    if groups[0] != groups[-1]:
+        raise RuntimeError(f"the counts of groups do not match: {groups[0]} and {groups[-1]}")
+    return (groups[0], a.shape[-2], b.shape[-1]) if a.dim() == b.dim() else (a.shape[-2], b.shape[-1])
 
 
 def task_for(a: Tensor, b: Tensor, offs: Tensor | None, out: Tensor) -> Task:
     """A valid call as the policy sees it. Groups of b's columns are groups of the rows of the transposed product."""
     if _cuts_columns(a, b):
         a, b, out = b.mT, a.mT, out.mT
-    problem = Problem(
-        matrix_of(a, 1),
-        matrix_of(b, 1),
-        matrix_of(out, 1),
-        (a.shape[0] if offs is None else offs.shape[0],),
-        ragged=None if offs is None else "k" if b.dim() == 2 else "m",
-    )
-    if offs is None and problem.batch_count == 1:
-        problem = Problem(*(replace(matrix, batch_strides=()) for matrix in (problem.a, problem.b, problem.out)))
+    batch = (a.shape[0] if offs is None else offs.shape[0],)
+    problem = Problem(matrix_of(a, 1), matrix_of(b, 1), matrix_of(out, 1), batch)
+    if offs is not None:
+        problem = replace(problem, ragged="k" if b.dim() == 2 else "m")
     return Task(plans.under_flags(problem, a.dtype), Fusion())
 
 

@@ -80,9 +80,9 @@ def autocast(tensor: Any) -> Any:
     return tensor
 
 
-def plain_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+def plain_apply(function: Any) -> Callable[..., Any]:
     """`function.apply` without its search for torch.func's transforms, which `are_plain` has ruled out."""
-    return super(torch.autograd.Function, function).apply
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def never_compiled(function: Function) -> Function:

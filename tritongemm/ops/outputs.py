@@ -4,7 +4,15 @@ import warnings
 from types import SimpleNamespace
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, is_inference_mode_enabled
+from torch._C import _increment_version
+
+
+def announce_write(out: Tensor) -> None:
+    """What torch does around its own kernels, so that autograd notices that a saved tensor has changed."""
+    if out.is_inference() and not is_inference_mode_enabled():
+        raise RuntimeError("Inplace update to inference tensor outside InferenceMode is not allowed: clone out first")
+    _increment_version((out,))
 
 
 def deliver(result: Tensor, out: Tensor) -> Tensor:

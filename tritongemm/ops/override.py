@@ -1,6 +1,7 @@
 """`enable()`: our kernels in place of aten's, below autograd and autocast, so that every product of torch arrives."""
 
 import contextlib
+import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tritongemm.ops import aten
 from tritongemm.ops.call import DEVICE_TYPES
 from tritongemm.ops.modes import never_compiled
 from tritongemm.ops.plans import INVALID, count_left, lookup
@@ -96,12 +98,18 @@ def _override() -> torch.library.Library:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for key in map(str.upper, DEVICE_TYPES):
-            for forms, make in ((_PRODUCTS, _product_kernel), (_SUMS, _sum_kernel)):
-                for form, names in forms.items():
-                    for name in names:
-                        if torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{name}", key):
-                            library.impl(name, make(form, name, key), key, allow_override=True)
+            for name, make in _makers().items():
+                if torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{name}", key):
+                    library.impl(name, make(name, key), key, allow_override=True)
     return library
+
+
+def _makers() -> dict[str, Callable[[str, str], Kernel]]:
+    """For each overload, what makes its kernel from its name and the dispatch key."""
+    makers: dict[str, Callable[[str, str], Kernel]] = dict.fromkeys(aten.OPERATORS, _adapted_kernel)
+    for forms, make in ((_PRODUCTS, _product_kernel), (_SUMS, _sum_kernel)):
+        makers |= {name: functools.partial(make, form) for form, names in forms.items() for name in names}
+    return makers
 
 
 def _torchs_kernel(name: str, key: str) -> Kernel:
@@ -111,10 +119,25 @@ def _torchs_kernel(name: str, key: str) -> Kernel:
 
     def call(reason: str, *arguments: Any, **options: Any) -> Tensor:
         count_left(reason)
-        given = (argument for argument in arguments if argument is not None)
-        return kernel.call_boxed(keys, *given, **{name: value for name, value in options.items() if value is not None})
+        return kernel.call_boxed(keys, *arguments, **{name: each for name, each in options.items() if each is not None})
 
     return call
+
+
+def _adapted_kernel(name: str, key: str) -> Kernel:
+    torchs, ours = _torchs_kernel(name, key), aten.OPERATORS[name]
+
+    @never_compiled
+    def kernel(*arguments: Any, **options: Any) -> Tensor:
+        result = ours(_measured_only, *arguments, **options)
+        return torchs(result, *arguments, **options) if isinstance(result, str) else result
+
+    return kernel
+
+
+def _if_given(out_dtype: torch.dtype | None) -> tuple[torch.dtype, ...]:
+    """Only some overloads have this argument."""
+    return () if out_dtype is None else (out_dtype,)
 
 
 def _product_kernel(form: str, name: str, key: str) -> Kernel:
@@ -124,7 +147,7 @@ def _product_kernel(form: str, name: str, key: str) -> Kernel:
     def kernel(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None) -> Tensor:
         launch = lookup(form, a, b, None, None, out, 1, 1, None, out_dtype, None, False, _measured_only)
         if isinstance(launch, str):
-            return torchs(launch, a, b, out_dtype, out=out)
+            return torchs(launch, a, b, *_if_given(out_dtype), out=out)
         return launch(a, b, out, None, None, 1.0, 1.0)
 
     return kernel
@@ -159,7 +182,9 @@ def _sum_kernel(form: str, name: str, key: str) -> Kernel:
                 form, a, b, addend, None, into, alpha, beta, activation, out_dtype, None, False, _measured_only
             )
         if isinstance(launch, str):
-            return torchs(launch, addend, a, b, out_dtype, beta=beta, alpha=alpha, use_gelu=use_gelu, out=out)
+            return torchs(
+                launch, addend, a, b, *_if_given(out_dtype), beta=beta, alpha=alpha, use_gelu=use_gelu, out=out
+            )
         return launch(a, b, into, addend, None, alpha, beta)
 
     return kernel

@@ -6,15 +6,10 @@ import torch
 from torch import Tensor
 
 from tritongemm.flat import FlatB
-from tritongemm.ops import plans, tuned
-from tritongemm.ops.call import Activation, Call, check_types, result_of
+from tritongemm.ops.call import Activation
 from tritongemm.ops.dispatch import product
 from tritongemm.ops.flat.linear import flat_linear
-from tritongemm.policy import explanation
 from tritongemm.policy.config import Config
-from tritongemm.policy.entry import Task
-from tritongemm.policy.target import target_named
-from tritongemm.runtime.device import FLOAT_DTYPES, target_of
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -103,16 +98,3 @@ def gemm(
         config: a `Config`, or any text that `policy.translate` reads. It is run or refused, never replaced.
     """
     return product("gemm", a, b, c, bias, out, alpha, beta, activation, out_dtype, config)
-
-
-def explain(a: Tensor, b: Tensor) -> explanation.Explanation:
-    """What `matmul(a, b)` would run, and why. Where the tensors are on no GPU, it answers for an H100."""
-    call = Call("matmul", a, b)
-    check_types(call)
-    result = result_of(call)
-    if a.dtype not in FLOAT_DTYPES or a.layout != torch.strided or b.layout != torch.strided:
-        raise ValueError("only dense fp16, bf16 and fp32 products run our kernels; torch runs this one")
-    task = Task(*plans.describe(call, result))
-    return explanation.explain(
-        task.problem, target_of(a.device) or target_named("sm90"), tuned.entry_for(task, a.device)
-    )
