@@ -113,6 +113,7 @@ def llama(formats: list[str]) -> Table:
             distance = relative_distance(model(*sets[0]), plain(*sets[0]))
             times = timing.race({"torch": plain_graphs[batch].call_us, "ours": timing.capture(model, sets).call_us})
             table.add_row(format, f"{packing_s:.1f}", str(batch), *figures(times), f"{distance:.1e}")
+        del model
     return table
 
 

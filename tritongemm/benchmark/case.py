@@ -93,6 +93,11 @@ class Case:
         return self.kind if self.kind in _EPILOGUES else self.kind.partition("+")[2]
 
     @property
+    def ragged(self) -> str:
+        """The size that a grouped case cuts among its experts. With A transposed it is the weights' gradient."""
+        return "" if self.family != "grouped" else "k" if self.layout[0] == "t" else "m"
+
+    @property
     def flat(self) -> Layout | None:
         format = FLAT_VARIANTS.get(self.family)
         return (
@@ -111,9 +116,8 @@ class Case:
         return problem
 
     def _grouped(self, batched: Problem) -> Problem:
-        """With A transposed it is the weights' gradient, whose tokens are K."""
         a, b, out = (replace(each, batch_strides=(0,)) for each in (batched.a, batched.b, batched.out))
-        if self.layout[0] == "t":
+        if self.ragged == "k":
             out = replace(out, batch_strides=(self.m * self.n,))
             return replace(batched, a=a, b=b, out=out, batch=(self.batch,), ragged="k")
         b = replace(b, batch_strides=(self.n * self.k,))

@@ -12,7 +12,7 @@ _EVENNESS = 4.0  # of the Dirichlet distribution: an expert's share is typically
 @functools.lru_cache(maxsize=64)
 def token_counts(case: Case) -> list[int]:
     """The same in every run. In a weight gradient each expert has a token if there are enough."""
-    gradient = case.problem.ragged == "k"
+    gradient = case.ragged == "k"
     tokens = case.k if gradient else case.m
     least = int(gradient and tokens >= case.batch)
     random = np.random.RandomState(0)  # unlike a Generator's, its numbers are the same in every release of NumPy
@@ -22,5 +22,4 @@ def token_counts(case: Case) -> list[int]:
 
 def idle_bytes(case: Case) -> int:
     """The weights of the experts that have no tokens, which need not be read."""
-    problem = case.problem
-    return token_counts(case).count(0) * case.n * case.k * problem.b.itemsize if problem.ragged == "m" else 0
+    return token_counts(case).count(0) * case.n * case.k * case.problem.b.itemsize if case.ragged == "m" else 0

@@ -20,7 +20,7 @@ class Grouped(Refusable):
 
     @property
     def _is_gradient(self) -> bool:
-        return self.case.problem.ragged == "k"
+        return self.case.ragged == "k"
 
     def inputs(self, device: torch.device) -> Inputs:
         return *super().inputs(device), self.offsets(device)

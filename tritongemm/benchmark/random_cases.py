@@ -111,8 +111,7 @@ class _Draws:
 
     def _misfit(self, case: Case, name: str) -> int:
         """What to add to an aligned size."""
-        tokens = "k" if case.problem.ragged == "k" else "m"
-        if case.regime in ("fp8", "int8", "grouped") and name != tokens:
+        if case.regime in ("fp8", "int8", "grouped") and name != (case.ragged or "m"):
             return (8 if case.regime == "grouped" else 16) * self._random.choice((1, 3))
         if case.family and name == "m" and case.m <= 64:  # any count of rows already, and it stays in its regime
             return 0
