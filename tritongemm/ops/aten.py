@@ -59,8 +59,8 @@ def _scaled_mm_v2(
 ) -> Tensor | str:
     if a.dim() != 2 or b.dim() != 2 or tuple(contraction_dim) not in ((), (1, 0)):
         return INVALID
-    scale_a = _by_recipe(scales_a, recipe_a, *a.shape, False)
-    scale_b = _by_recipe(scales_b, recipe_b, *b.shape[::-1], True)
+    scale_a = _by_recipe(scales_a, recipe_a, a.shape[0], a.shape[1], False)
+    scale_b = _by_recipe(scales_b, recipe_b, b.shape[1], b.shape[0], True)
     if scale_a is None or scale_b is None or any(swizzle_a) or any(swizzle_b):
         return "scale recipe"
     return _scaled_mm(measured_only, a, b, scale_a, scale_b, bias, None, out_dtype, out=out)

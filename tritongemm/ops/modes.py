@@ -82,7 +82,7 @@ def autocast(tensor: Any) -> Any:
 
 def plain_apply(function: Any) -> Callable[..., Any]:
     """`function.apply` without its search for torch.func's transforms, which `are_plain` has ruled out."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return super(torch.autograd.Function, function).apply
 
 
 def never_compiled(function: Function) -> Function:
