@@ -199,6 +199,7 @@ def test_groups_of_columns_are_described_as_rows_of_the_transposed_product(case)
         (lambda a, b, offs: (a[0], b, offs), RuntimeError, r"takes \(T, K\) @ \(G, K, N\)"),
         (lambda a, b, offs: (a, b.mT, offs), RuntimeError, r"not \(61, 24\) @ \(4, 13, 24\)"),
         (lambda a, b, offs: (a, b.float(), offs), RuntimeError, "one dtype"),
+        (lambda a, b, offs: (a.to_sparse(), b, offs), RuntimeError, "dense operands"),
         (lambda a, b, offs: (a, b, None), RuntimeError, "needs offs"),
         (lambda a, b, offs: (b.mT, b, offs), RuntimeError, "takes none"),
         (lambda a, b, offs: (b.mT[1:], b, None), RuntimeError, "groups do not match: 3 and 4"),

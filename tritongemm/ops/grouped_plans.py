@@ -38,6 +38,8 @@ def checked_shape(a: Tensor, b: Tensor, offs: Tensor | None, config: Config | st
             "grouped_mm takes (T, K) @ (G, K, N), (G, M, K) @ (K, T), (M, T) @ (T, N) or (G, M, K) @ (G, K, N), not "
             f"{tuple(a.shape)} @ {tuple(b.shape)}"
         )
+    if a.layout != torch.strided or b.layout != torch.strided:
+        raise RuntimeError(f"grouped_mm takes dense operands, not {a.layout} and {b.layout}")
     if a.dtype != b.dtype or not a.is_floating_point() or a.dtype.itemsize == 1:
         raise RuntimeError(f"grouped_mm takes operands of one dtype, such as bf16, not {a.dtype} and {b.dtype}")
     if (offs is None) != (a.dim() == b.dim() == 3):

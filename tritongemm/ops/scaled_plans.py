@@ -1,6 +1,7 @@
 """The rules of `scaled_mm` and `int_mm`, and what runs them. A call's two scales, or none, go beside it."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,9 +34,15 @@ def lookup(
 ) -> Launch | str:
     """What runs this call, or the reason why no kernel of ours does."""
     try:
-        key = (form, *map(layout_of, (a, b, bias, out, *factors)), activation, out_dtype, config, measured_only)
+        key: tuple[Any, ...] = (form, layout_of(a), layout_of(b), activation, out_dtype, config, measured_only)
+        for scale in factors:  # no kernel counts on a scale's alignment
+            key += (scale.shape, scale.stride(), scale.dtype, scale.device)
+        if bias is not None or out is not None:
+            key += (layout_of(bias), layout_of(out))
     except RuntimeError:  # a tensor has no strides or no storage
         return "not dense"
+    except AttributeError:  # a scale is None
+        return INVALID
     return plans.cached(
         key, None, _prepare, form, a, b, factors, bias, out, activation, out_dtype, config, measured_only
     )
