@@ -94,7 +94,7 @@ def test_any_strides_after_a_plan_was_cached(case, form, layout):
 def test_nan_stays_in_its_group(case, form):
     """It lies at both ends of the second group, and past the last offset."""
     a, b, offs = case(form, (13, 27, 56), 64, 16, 32)
-    cut = {"rows": [a], "columns": [b.mT], "sum": [a.T, b]}[form]
+    cut = {"rows": [a], "columns": [b.mT], "sum": [a.mT, b]}[form]
     for x in cut:
         x[[13, 26, 56, 63]] = torch.nan
     result, expected = tg.grouped_mm(a, b, offs), grouped_by_masks(a, b, offs)

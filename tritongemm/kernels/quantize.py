@@ -32,9 +32,10 @@ def _store(
     k: tl.tensor,
     INTEGER: tl.constexpr,
 ) -> None:
-    values = tl.where(tl.abs(values) < float("inf"), values, 0.0 if INTEGER else float("nan")) * inverse
     if INTEGER:
-        values = (values + _ROUNDER).to(tl.int32, bitcast=True)
+        values = tl.where(inverse > 0, values * inverse + _ROUNDER, _ROUNDER).to(tl.int32, bitcast=True)
+    else:
+        values = values * inverse + values * 0.0  # the cast would turn an infinity into the largest value
     tl.store(pointers(out, (), rows, cols), values.to(out.base.dtype.element_ty), (rows < m) & (cols < k))
 
 
