@@ -79,13 +79,14 @@ class Table:
         return next((entry for entry in nearest if task.allows(entry.config, target)), None)
 
     def add(self, entry: Entry) -> None:
-        self._of(entry.product)[entry.m] = entry
+        self._entries[entry.product] = self._of(entry.product) | {entry.m: entry}
 
     def _of(self, product: str) -> dict[int, Entry]:
         """By the M at which each was measured. A later line replaces an earlier one."""
-        if product not in self._entries:
-            self._entries[product] = {entry.m: entry for file in self._files for entry in file.entries(product)}
-        return self._entries[product]
+        entries = self._entries.get(product) or {each.m: each for file in self._files for each in file.entries(product)}
+        if entries:  # a program may ask for any number of products that no file has
+            self._entries[product] = entries
+        return entries
 
 
 class Tables:
