@@ -11,7 +11,7 @@ from tritongemm.policy.config import Config
 from tritongemm.policy.footprint import decoded, edge_grain, stage_bits
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
-from tritongemm.policy.units import Units
+from tritongemm.policy.units import Units, likely_groups
 
 
 class Demand(NamedTuple):
@@ -32,6 +32,8 @@ class Demand(NamedTuple):
     arithmetic: float  # whether the activation takes exponentials
     extra_tiles: float  # that the epilogue reads or writes
     registers: float  # whether a TF32 operand is transposed through registers
+    factors: float  # whether each step loads block scales
+    ragged: float
     read_us: float  # at the memory's full rate
     rereads: float  # log2 of how many tiles read each block of the larger operand
     written_us: float
@@ -64,6 +66,8 @@ class Prices(NamedTuple):
     extra_tile: float
     last_store: float
     registers: float
+    factors: float
+    finding_us: float  # a tile's group
     copy_us: float
     copy: float
     workspace_us: float
@@ -101,7 +105,8 @@ def times(d: Demand, gpu: Prices, kernel: KernelPrices) -> Times:
     effort = 1 + gpu.narrow_store * d.narrow_stores * d.filled + gpu.arithmetic * d.arithmetic
     effort = effort + gpu.extra_tile * d.extra_tiles
     narrow = 1 + gpu.narrow_load * d.narrow_loads + gpu.unpipelined_step * (d.narrow_loads > 3)
-    step = kernel.step * d.depth * (1 + gpu.registers * d.registers) * narrow + gpu.short_row_us * d.short_rows
+    step = kernel.step * d.depth * (1 + gpu.registers * d.registers + gpu.factors * d.factors) * narrow
+    step = step + gpu.short_row_us * d.short_rows
     awkward = 1 + gpu.straddling * d.straddling
     memory = kernel.memory * d.read_us * (1 + gpu.shared_reads * d.rereads) + gpu.write * d.written_us
     full_share = d.full_steps / (d.full_steps + d.last_steps * d.last_busy)
@@ -109,6 +114,7 @@ def times(d: Demand, gpu: Prices, kernel: KernelPrices) -> Times:
     def waves(steps: float, busy: float, share: float, tiles: float) -> tuple[float, ...]:
         """Each unit's time over some waves, and then the time that they take together."""
         tensor_cores = steps * step * (1 + gpu.crowded_step * busy) + tiles * kernel.pause * effort
+        tensor_cores = tensor_cores + (tiles + share) * gpu.finding_us * d.ragged
         loads = steps * d.step_kb * awkward * _overlapped(3, gpu.load_us_per_kb, gpu.crowded_load * busy)
         loads = loads + steps * (gpu.filler_us * d.fillers + gpu.crowded_filler_us * d.filling * busy)
         stores = tiles * kernel.store * effort
@@ -137,9 +143,11 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
     a_bits, b_bits = stage_bits(config, problem)
     written = problem.bytes_of(out) * (1 + fusion.keeps_sums * problem.halves)
     layout = decoded(config, problem)
-    read = problem.bytes_of(problem.a) + (4 * layout.words if layout else problem.bytes_of(problem.b))
+    used = likely_groups(problem) / problem.batch_count if problem.ragged == "m" else 1
+    read = problem.bytes_of(problem.a) + (4 * layout.words if layout else problem.bytes_of(problem.b) * used)
     read += problem.bytes_of(fusion.addend) if fusion.addend else 0
     past_m, past_n = -problem.m % (edge_grain(config, problem) or config.block_m), -problem.n % config.block_n
+    bands = cdiv(problem.m, config.block_m * (likely_groups(problem) if problem.ragged == "m" else 1))
     lines = config.on_hopper * config.block_k * itemsize / LINE
     short_pieces = sum(piece < 64 for piece in config.pieces)
 
@@ -164,8 +172,10 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
         arithmetic=(fusion.activation not in (None, "relu")) / problem.halves,
         extra_tiles=bool(fusion.addend) + fusion.keeps_sums + (out.itemsize > itemsize),
         registers=problem.tf32 and (b if config.swap else problem.a).column_major,
+        factors=any(scale.depth_stride for scale in problem.scales or ()),
+        ragged=problem.ragged is not None,
         read_us=read / target.bytes_per_us,
-        rereads=log2(min(cdiv(problem.m, config.block_m), cdiv(problem.n, config.block_n))),
+        rereads=log2(min(bands, cdiv(problem.n, config.block_n))),
         written_us=written / target.bytes_per_us,
         copied_us=copied / target.bytes_per_us,
         copies=copied > 0,
