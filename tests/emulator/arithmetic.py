@@ -21,6 +21,7 @@ _ON_INTEGERS = _ON_ANY_NUMBERS | {
     "not": np.invert,
 }
 _ON_FLOATS = _ON_ANY_NUMBERS | {
+    "max.NaN": np.maximum,
     "mul": np.multiply,
     "fma": lambda a, b, c: a.astype(np.float64) * b + c,
     "div": np.divide,

@@ -8,7 +8,7 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 
 @triton.jit
 def relu(x: tl.tensor) -> tl.tensor:
-    return tl.where(x < 0, 0.0, x)  # NaN stays NaN, as in torch
+    return tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit

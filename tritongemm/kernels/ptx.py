@@ -28,14 +28,18 @@ def prefetch(pointers: tl.tensor) -> None:
 
 @triton.jit
 def cluster_barrier() -> None:
-    """Wait for every thread of every program in the cluster, and see what they wrote."""
-    _run("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;")
+    """Wait for every thread of every program in the cluster, and see what they wrote to their shared memory.
+
+    The barrier's own release would wait for a fence across the whole GPU.
+    """
+    _run("fence.release.sync_restrict::shared::cta.cluster;")
+    cluster_meet()
 
 
 @triton.jit
 def cluster_meet() -> None:
-    """Wait for every thread of the cluster, without waiting for what they wrote."""
-    _run("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+    """Wait for every thread of the cluster."""
+    _run("barrier.cluster.arrive.relaxed; barrier.cluster.wait.acquire;")
 
 
 @triton.jit
