@@ -16,6 +16,7 @@ from torch import Tensor
 
 from bench.sweep import MEASUREMENTS
 from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.suite import builtin_suite, read_suite
 from tritongemm.policy.choice import ranking
 from tritongemm.policy.config import Config
 from tritongemm.policy.cost import Demand, KernelPrices, Prices, times
@@ -65,10 +66,10 @@ def read_sweep(path: Path) -> Iterator[Swept]:
 
 
 def points_of(sweep: list[Swept], menu: Menu) -> Points:
-    rows = []
+    rows, suite = [], read_suite(builtin_suite())
     for number, (case, gpu, measured) in enumerate(sweep):
         rows += [
-            (number, menu.entries.index(each.form.entry), case.regime != "custom", measured[each.config], *each.demand)
+            (number, menu.entries.index(each.form.entry), case in suite, measured[each.config], *each.demand)
             for each in ranking(*task_of(case), gpu, menu)
             if each.config in measured
         ]

@@ -5,13 +5,11 @@ It trades the benchmark's rests and rounds for breadth: `bench.fit` needs many p
 
 import copy
 import json
-import math
 import multiprocessing
-import random
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -25,6 +23,7 @@ from rich.progress import track
 from tritongemm.benchmark.accuracy import relative_distance
 from tritongemm.benchmark.case import Case
 from tritongemm.benchmark.products import Inputs, product_of
+from tritongemm.benchmark.random_cases import random_cases
 from tritongemm.benchmark.suite import builtin_suite, read_suite
 from tritongemm.benchmark.targets import floor_us
 from tritongemm.benchmark.timing import Graph
@@ -37,46 +36,11 @@ from tritongemm.tuning.tasks import task_of
 
 MEASUREMENTS = Path(__file__).with_name("sweep.csv.gz")
 GPU = torch.device("cuda", 0)
-LONGEST_US, GRAPH_US, MOST_CALLS = 700, 300, 24
+GRAPH_US, MOST_CALLS = 300, 24
+UNALIGNED = 0.2  # of the random cases
 MOST_CANDIDATES, MOST_SPLITS, SLOWEST = 32, 3, 1.5
 MOST_DISTANCE = 0.01  # from torch's result: a wrong kernel must not be priced
 REST = 9  # times a graph's arithmetic, which keeps the GPU from throttling
-
-
-def random_cases(seed: int, scale: float) -> Iterator[Case]:
-    rng = random.Random(seed)
-
-    def size(least: int, most: int, multiple: int = 8) -> int:
-        return max(round(math.exp(rng.uniform(math.log(least), math.log(most))) / multiple), 1) * multiple
-
-    def layout() -> str:
-        return rng.choices(["nt", "nn", "tn"], [6, 3, 2])[0]
-
-    def epilogue() -> str:
-        return rng.choice(["gelu", "residual", "swiglu"])
-
-    def flat() -> str:
-        return rng.choice(["int4", "int4", "int8", "lossless"])
-
-    families: list[tuple[int, Callable[[], Case]]] = [
-        (40, lambda: Case(size(1, 48, 1), size(512, 40000, 64), size(512, 16384, 64))),
-        (80, lambda: Case(size(40, 1500), size(256, 16384, 64), size(256, 16384, 64), layout=layout())),
-        (22, lambda: Case(size(16, 768), size(16, 768), size(40, 1024), layout=layout())),
-        (36, lambda: Case(size(1024, 16384), size(512, 16384, 64), size(128, 8192, 64), layout=layout())),
-        (8, lambda: Case(size(4096, 500000), size(8, 128), size(64, 8192))),
-        (8, lambda: Case(size(16, 512), size(16, 512), size(8192, 300000, 64), layout="tn")),
-        (4, lambda: Case(size(1024, 30000), size(256, 8192), 16)),
-        (24, lambda: Case(size(8, 1024), size(16, 1024), size(40, 1024), batch=size(8, 4096, 1))),
-        (26, lambda: Case(size(8, 4096, 1), size(32, 8192) + 1, size(40, 4096) + 1)),
-        (10, lambda: Case(size(8, 8192, 1), size(200, 50000) + 1, size(128, 4096, 64))),
-        (24, lambda: Case(size(16, 32768), size(512, 8192, 64), size(128, 4096, 64), variant=epilogue())),
-        (46, lambda: Case(size(4, 8192, 4), size(32, 8192), size(40, 8192), "fp32", layout())),
-        (24, lambda: Case(size(4, 8192, 4), size(64, 8192), size(64, 8192), "tf32", layout())),
-        (50, lambda: Case(size(1, 64, 1), size(512, 30000, 64), size(512, 16384, 64), variant=flat())),
-        (30, lambda: Case(size(48, 4096), size(512, 16384, 64), size(512, 16384, 64), variant=flat())),
-    ]
-    for count, draw in families:
-        yield from (draw() for _ in range(round(count * scale)))
 
 
 def candidates(case: Case, gpu: Target) -> list[Config]:
@@ -125,9 +89,8 @@ def times_us(case: Case, configs: list[Config], gpu: Target) -> list[float]:
     return [statistics.median(cold_us(graph) for _ in range(3)) for graph in graphs]
 
 
-def plan_for(gpu: Target, seed: int, scale: float) -> dict[Case, list[Config]]:
-    cases = read_suite(builtin_suite())
-    cases += [case for case in random_cases(seed, scale) if floor_us(case, 4 * case.problem.bytes, gpu) < LONGEST_US]
+def plan_for(gpu: Target, seed: int, count: int) -> dict[Case, list[Config]]:
+    cases = [*read_suite(builtin_suite()), *random_cases(count, seed, UNALIGNED)]
     return {case: configs for case in cases if (configs := candidates(case, gpu))}
 
 
@@ -139,11 +102,11 @@ def rows_for(case: Case, configs: list[Config], gpu: Target, stream: torch.cuda.
     return [shared | {"config": json.dumps(asdict(c)), "us": us} for c, us in zip(configs, ours, strict=True)]
 
 
-def main(seed: int = 1, scale: float = 1.0, out: Path = MEASUREMENTS) -> None:
+def main(seed: int = 1, count: int = 600, out: Path = MEASUREMENTS) -> None:
     gpu = target_of(GPU)
     if gpu is None or not gpu.is_hopper:
         raise SystemExit("The cost model is for Hopper GPUs, and this is none.")
-    plan = plan_for(gpu, seed, scale)
+    plan = plan_for(gpu, seed, count)
     with multiprocessing.get_context("fork").Pool() as workers:
         jobs = [(task_of(case), config) for case, configs in plan.items() for config in configs]
         workers.starmap(partial(compile_config, target=gpu), jobs)

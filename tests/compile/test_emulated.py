@@ -63,6 +63,21 @@ def test_fp32_is_exact_and_mended(device):
     fp32.test_infinities_and_nan_stay_in_their_rows_and_columns(config, device)
 
 
+def test_block_scales(device):
+    config = Config(128, 32, 128, 4, 3, "paired")
+    eight_bit.test_a_gated_layer_on_block_scales(config, device)
+
+
+def test_integers_in_a_cluster(device):
+    config = Config(32, 64, 128, 4, 4, "cooperative", split_k=2, cluster=True, swap=True)
+    eight_bit.test_integers_are_exact_past_what_fp32_holds(config, False, device)
+
+
+@pytest.mark.parametrize("test", [groups.test_groups_of_rows, groups.test_groups_of_k])
+def test_groups(test, device):
+    test(Config(64, 64, 64, 4, 3, "cooperative"), BF16, 72, "tn", device)
+
+
 def test_an_early_addend(device):
     schedules.test_an_addend_gives_the_same_bits_whether_it_is_loaded_before_the_mainloop_or_after(device)
 

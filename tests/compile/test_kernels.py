@@ -9,7 +9,7 @@ import triton
 
 from tritongemm.policy import Config, Problem, footprint, target_named
 from tritongemm.policy.choice import choose
-from tritongemm.policy.problem import Fusion, Matrix
+from tritongemm.policy.problem import Fusion, Matrix, Scale
 from tritongemm.runtime.compiler import compiled
 from tritongemm.runtime.lowering import Lowering
 
@@ -32,10 +32,26 @@ def plain(*arguments):
     return Problem.dense(*arguments), Fusion()
 
 
+def scaled(m, n, k, dtype, *scales):
+    problem = Problem.dense(m, n, k, dtype)
+    return replace(problem, scales=scales, out=Matrix.dense("bf16", (), m, n)), Fusion()
+
+
+def grouped(m, n, k, experts):
+    problem = Problem.dense(m, n, k, batch=experts)
+    a, out = (replace(matrix, batch_strides=(0,)) for matrix in (problem.a, problem.out))
+    return replace(problem, a=a, out=out, ragged="m"), Fusion()
+
+
 EVERYWHERE = {
     "large": plain(4096, 4096, 4096),
     "decode": plain(16, 1024, 8192, "fp16"),
     "fp32": plain(4096, 4096, 4096, "fp32", "nn"),
+}
+ON_SOME = {
+    "fp8": scaled(4096, 7168, 2048, "e4m3", Scale(1, 4096), Scale(16, 1, 128)),
+    "int8": scaled(32, 4096, 4096, "int8", Scale(1), Scale(1)),
+    "grouped": grouped(8192, 2048, 1024, 64),
 }
 ON_HOPPER = {
     "mid": plain(1024, 1024, 1024, "fp16", "tn"),
@@ -52,6 +68,8 @@ ON_HOPPER = {
 }
 CASES = [("sm90", name) for name in ON_HOPPER]
 CASES += [(arch, name) for arch in ("sm90", "sm80", "sm89", "sm100", "sm120", "gfx942") for name in EVERYWHERE]
+CASES += [(arch, name) for arch in ("sm90", "sm89", "sm100") for name in ON_SOME]
+CASES += [(arch, name) for arch in ("sm80", "gfx942") for name in ("int8", "grouped")]
 
 
 def stack_bytes(kernel, folder):
@@ -69,7 +87,7 @@ def main_kernel(problem, fusion, config, target):
 
 @pytest.mark.parametrize(("arch", "name"), CASES)
 def test_the_chosen_kernel(arch, name, tmp_path):
-    target, (problem, fusion) = target_named(arch), (EVERYWHERE | ON_HOPPER)[name]
+    target, (problem, fusion) = target_named(arch), (EVERYWHERE | ON_HOPPER | ON_SOME)[name]
     config = choose(problem, fusion, target)
     kernel = main_kernel(problem, fusion, config, target)
     if target.splits_fp32 or not problem.exact_fp32:

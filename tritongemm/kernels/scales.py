@@ -27,14 +27,14 @@ def factor_pointers(
 ) -> tl.tensor:
     """For these rows of a tile, or with `OF_B` these columns. A place past an edge gets one that exists."""
     pointers = factors.base
-    if factors.blocks:
-        pointers += tl.minimum(depth, work.k - 1) // SCALE_BLOCK * factors.depth_stride
     if factors.rows > 0:
         if OF_B:
             rows, inside = b_columns(work, tile, places, tiling)
         else:
             rows, inside = tile.row + places, tile.row + places < work.m
         pointers += tl.where(inside, rows, 0) // factors.rows * factors.row_stride
+    if factors.blocks:
+        pointers += tl.minimum(depth, work.k - 1).to(tl.uint32) // SCALE_BLOCK * factors.depth_stride
     return pointers
 
 
