@@ -28,7 +28,8 @@ def packed(format, device, n=N, k=K, dtype=torch.bfloat16, **options):
 
 
 def slack(format):
-    return 1.6 if format in ("fp8", "int8") else 1.1
+    """A product may use a quantized weight's exact value, where the reference has it rounded to 16 bits."""
+    return 1.6 if format in ("fp8", "int8", "int4") else 1.1
 
 
 @triton.jit
@@ -78,7 +79,9 @@ def test_zero_points_need_not_be_whole(device, group_size, dtype):
     zeros, picks = torch.rand_like(scales) * 18 - 1, torch.eye(K, dtype=dtype)[3::21]
     flat = tg.FlatB.from_quantized(q, scales, zeros, group_size).to(device)
     exact = picks.double() @ ((q - zeros.double()[:, group]) * scales[:, group]).T
-    assert_accurate(tg.linear(picks.to(device).contiguous(), flat).cpu(), exact)  # as good as rounding once
+    picks = picks.to(device).contiguous()
+    assert_accurate(tg.linear(picks, flat).cpu(), exact, slack=slack("int4"))
+    assert_accurate(tg.linear(picks, flat, config=tg.Config(16, 64, 64, flat_b=True)).cpu(), exact)  # rounded once
 
 
 def test_padding_adds_nothing_where_code_zero_would_overflow(device):
@@ -112,6 +115,8 @@ def on_hopper(*sizes, **options):
     ("format", "group_size", "config", "gated"),
     [
         ("int4", 32, on_hopper(16, 64, 128, 4, 2, "cooperative", split_k=2, cluster=True), False),
+        ("int4", 128, on_hopper(24, 128, 256, 8, 2, "cooperative", split_k=2, cluster=True), False),
+        ("int4", 64, on_hopper(16, 128, 128, 4, 2, "cooperative"), True),
         ("int4", 128, on_hopper(48, 128, 64, 4, 3, "paired", split_k=3), False),
         ("lossless", 128, on_hopper(24, 128, 128, 4, 2, "paired", split_k=2, cluster=True), False),
         ("int8", 128, on_hopper(24, 256, 64, 4, 3, "paired"), False),

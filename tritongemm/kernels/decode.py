@@ -7,6 +7,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup
 
 from tritongemm.kernels.formats import CHUNK, WORD_COLUMNS, Flat, add_outliers, decoded, load_table
 from tritongemm.kernels.multiply import accumulator_layout, settle, tall_block, wide_block, zero_sums
+from tritongemm.kernels.pairs import halves
 from tritongemm.kernels.ring import Ring, next_stage
 from tritongemm.kernels.schedule import Tile, b_columns
 from tritongemm.kernels.write import Job, halve_until, places_in
@@ -30,7 +31,7 @@ def tables_of(weight: Flat, stored: gl.tensor, first: gl.tensor, DEPTH: gl.const
     """The table's words for each group in `DEPTH` columns."""
     tables = ()  # type: gl.tuple
     for depth in gl.static_range(0, DEPTH, weight.group_size if weight.group_size else DEPTH):
-        tables += (load_table(weight, stored, first + depth),)
+        tables += (load_table(weight, stored, first + depth)[:, None],)
     return tables
 
 
@@ -70,15 +71,38 @@ def multiply_step(
     for plane in gl.static_range(job.weight.planes):
         words = tall_block(job.sources, ring, stage * job.weight.planes + plane, job.tiling, BAND).load(layout)
         chunks += (halve_until(words.to(gl.uint32, bitcast=True), CHUNK // WORD_COLUMNS),)
+    per_group: gl.constexpr = len(chunks[0]) // len(tables)
+    running, groups = sums, ()  # type: gl.tuple, gl.tuple
     for chunk in gl.static_range(len(chunks[0])):
+        if job.tiling.promoted and chunk % per_group == 0:
+            running = zero_sums(job.sources, job.tiling)
         planes, started = (), ()  # type: gl.tuple, gl.tuple
         for plane in gl.static_range(len(chunks)):
             planes += (gl.convert_layout(chunks[plane][chunk], layout, assert_trivial=True),)
         weights = decoded(job.weight, planes, table_for(job.weight, tables, chunk))
         for piece in gl.static_range(len(sums)):
-            started += (start_chunk(weights, job, ring, stage, sums[piece], piece, chunk),)
-        sums = started
-    return settle(sums, 0)
+            started += (start_chunk(weights, job, ring, stage, running[piece], piece, chunk),)
+        running = started
+        if job.tiling.promoted and (chunk + 1) % per_group == 0:
+            groups += running
+    if job.tiling.promoted:
+        return add_groups(job.weight, sums, settle(groups, 0), tables)
+    else:
+        return settle(running, 0)
+
+
+@gluon.jit
+def add_groups(weight: Flat, sums: gl.tuple, products: gl.tuple, tables: gl.tuple) -> gl.tuple:
+    """`products` has one for each piece of each group. Few rows of input have fewer sums to scale than weights."""
+    added = ()  # type: gl.tuple
+    for piece in gl.static_range(len(sums)):
+        total = sums[piece]
+        for group in gl.static_range(len(tables)):
+            scales = halves(tables[group], weight.dtype)[0].to(gl.float32) * (1 << weight.dtype.fp_mantissa_width - 1)
+            scales = gl.convert_layout(scales, total.type.layout, assert_trivial=True)
+            total = gl.fma(products[group * len(sums) + piece], scales, total)
+        added += (total,)
+    return added
 
 
 @gluon.jit
@@ -111,7 +135,7 @@ def from_codes(
     BAND: gl.constexpr,
 ) -> gl.tuple:
     """The table bypasses the ring: its words are loaded a step before they are needed."""
-    band = gl.arange(0, job.tiling.band, gl.SliceLayout(1, _words_layout(gl.num_warps())))[:, None]
+    band = gl.arange(0, job.tiling.band, gl.SliceLayout(1, _words_layout(gl.num_warps())))
     stored = stored_rows(job, tile, BAND * job.tiling.band + band)
     tables = tables_of(job.weight, stored, first, job.tiling.k)
     sums = first_sums(job, unit, tile, BAND)

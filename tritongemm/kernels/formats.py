@@ -91,11 +91,16 @@ def add_outliers(
     """
     parts = tl.where(unit < work.whole, 1, work.parts)
     start, end, most = outliers_of(weight, stored)
-    for turn in range(tl.maximum(unit - work.whole, 0) % parts, most, parts):
-        live = start + turn < end
-        depth, values = load_outliers(weight, start + turn, live)
-        x = tl.load(pointers(a, at, rows, depth), live & (rows < work.m), 0.0)
-        sums += values.to(tl.float32) * x.to(tl.float32)
+    together: tl.constexpr = 4 if sums.shape[1] <= 32 else 1  # turns, whose loads then wait side by side
+    for turn in range(tl.maximum(unit - work.whole, 0) % parts, most, parts * together):
+        entries, inputs = (), ()  # type: tl.tuple, tl.tuple
+        for each in tl.static_range(together):
+            index = start + turn + each * parts
+            entries += (load_outliers(weight, index, index < end) + (index < end,),)
+        for each in tl.static_range(together):
+            inputs += (tl.load(pointers(a, at, rows, entries[each][0]), entries[each][2] & (rows < work.m), 0.0),)
+        for each in tl.static_range(together):
+            sums += entries[each][1].to(tl.float32) * inputs[each].to(tl.float32)
     return sums
 
 
@@ -164,6 +169,22 @@ def int4(weight: Flat, planes: tl.tuple, table: tl.tensor) -> tl.tuple:
             q, less = and_or(planes[0] >> 4 * j, twice(0xF), unit, weight.ptx), offset
         steps = add(q, less, weight.dtype, weight.ptx)
         pairs += (fma(steps, scale, rest, weight.dtype, weight.ptx),)
+    return pairs
+
+
+@triton.jit
+def int4_steps(weight: Flat, planes: tl.tuple, table: tl.tensor) -> tl.tuple:
+    """`(q - zero) / 2^(mantissa - 1)`, where each group's product is scaled later. A nibble alone is a subnormal."""
+    down: tl.constexpr = power_of_two(1 - weight.dtype.fp_mantissa_width, weight.dtype)
+    offset = fma(table >> 16 | table & 0xFFFF0000, SIGNS | down, SIGNS, weight.dtype, weight.ptx)
+    pairs = ()  # type: tl.tuple
+    for j in tl.static_range(4):
+        q = planes[0] >> j // 2 * 8 & twice(0xF << j % 2 * 4)
+        pairs += (
+            fma(
+                q, power_of_two(weight.dtype.exponent_bias - j % 2 * 4, weight.dtype), offset, weight.dtype, weight.ptx
+            ),
+        )
     return pairs
 
 

@@ -44,6 +44,7 @@ class Work(NamedTuple):
     parts: Any
     span: Any
     offsets: Any
+    last: tuple[Any, ...]  # the last tile's row and column, if it may step back from the edges
 
 
 class Tile(NamedTuple):
@@ -96,7 +97,7 @@ def _tile_in_group(work: Work, number: tl.tensor, tiling: Tiling, lanes: tl.tens
         row = tl.where(number < rows * cols, group.start + down * tiling.m, group.end)
         at = (tl.minimum(group.number, work.batch[0] - 1),)
         depth = tl.where(group.number < work.batch[0], 0, tl.cdiv(work.k, tiling.k)) * tiling.k
-        return Tile(at, row, across * tiling.n, group.end, work.k), depth
+        return Tile(at, row, _start(work, across * tiling.n, 1), group.end, work.k), depth
 
 
 @triton.jit
@@ -108,7 +109,12 @@ def tile_of(work: Work, number: tl.tensor, block_m: tl.constexpr, block_n: tl.co
         number -= matrix * (rows * cols)
         at = batch_position(work.batch, matrix)
     down, across = _walk(number, rows, cols, group)
-    return Tile(at, down * block_m, across * block_n, work.m, work.k)
+    return Tile(at, _start(work, down * block_m, 0), _start(work, across * block_n, 1), work.m, work.k)
+
+
+@triton.jit
+def _start(work: Work, place: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    return tl.minimum(place, work.last[AXIS]) if len(work.last) > 0 else place
 
 
 @triton.jit

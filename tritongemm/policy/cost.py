@@ -8,7 +8,7 @@ from math import log2
 from typing import NamedTuple
 
 from tritongemm.policy.config import Config
-from tritongemm.policy.footprint import decoded, edge_grain, stage_bits
+from tritongemm.policy.footprint import decoded, edge_grain, last_corner, stage_bits
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import Units, likely_groups
@@ -146,7 +146,9 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
     used = likely_groups(problem) / problem.batch_count if problem.ragged == "m" else 1
     read = problem.bytes_of(problem.a) + (4 * layout.words if layout else problem.bytes_of(problem.b) * used)
     read += problem.bytes_of(fusion.addend) if fusion.addend else 0
-    past_m, past_n = -problem.m % (edge_grain(config, problem) or config.block_m), -problem.n % config.block_n
+    (row, col), grain = last_corner(config, problem, fusion), edge_grain(config, problem)
+    past_m = -problem.m % grain if grain else row + config.block_m - problem.m
+    past_n = col * problem.halves + config.block_n - problem.n
     bands = cdiv(problem.m, config.block_m * (likely_groups(problem) if problem.ragged == "m" else 1))
     lines = config.on_hopper * config.block_k * itemsize / LINE
     short_pieces = sum(piece < 64 for piece in config.pieces)

@@ -2,19 +2,50 @@
 
 from tritongemm.policy.config import Config
 from tritongemm.policy.flat import CHUNK, Layout
-from tritongemm.policy.problem import Fusion, Problem
+from tritongemm.policy.problem import Fusion, Problem, Scale, cdiv
 from tritongemm.policy.staging import staging_bytes
 from tritongemm.policy.target import Target
 
 BARRIER_BYTES = 1024  # the Hopper mainloop's barriers, and the arguments that its warps share
 RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each program
-_HELD_REGISTERS = {1: 180, 2: 160, 3: 80}  # of a thread's, by the programs that share an SM
+CORNER_GRAIN = 8  # a tile starts at a multiple of this, which keeps its accesses aligned
+_SM_REGISTERS = 65536
+_HELD_REGISTERS = {None: 180, 128: 160, 80: 60}  # of a thread's, by its limit
 
 
 def decoded(config: Config, problem: Problem) -> Layout | None:
     """The flat weight, if this config's mainloop decodes it. Any other config runs on the unpacked weight."""
     in_registers = config.schedule == "portable" or (config.swap and config.schedule != "pingpong")
     return problem.coded if config.flat_b and in_registers and config.block_k % CHUNK == 0 else None
+
+
+def promoted(config: Config, problem: Problem) -> bool:
+    """Whether each block of K is multiplied apart, and then scaled and added in fp32.
+
+    For int4 that takes fewer instructions than scaling the weights, where a tile has few rows. It rounds differently.
+    """
+    layout = decoded(config, problem)
+    if layout and config.on_hopper and not problem.batch_invariant:
+        return layout.group_size >= max(4 * config.wide, CHUNK)
+    return problem.promoted
+
+
+def last_corner(config: Config, problem: Problem, fusion: Fusion) -> tuple[int, int]:
+    """Where the last tile of the output starts.
+
+    TMA is slow to fill in what lies past an edge, so on Hopper that tile steps back, and repeats some of its
+    neighbour's results. It must not where the output may be the addend, or where its rows share a block's scale.
+    """
+    sizes, blocks = (problem.m, problem.out.cols), (config.block_m, config.block_n // problem.halves)
+    shared = [scale.rows > 1 for scale in problem.scales or (Scale(), Scale())]
+    stays = (shared[0] or problem.ragged == "m" or edge_grain(config, problem), shared[1])
+    row, col = (
+        (size - 1) // block * block
+        if fixed or fusion.addend or not config.on_hopper
+        else cdiv(max(size - block, 0), CORNER_GRAIN) * CORNER_GRAIN
+        for size, block, fixed in zip(sizes, blocks, stays, strict=True)
+    )
+    return row, col
 
 
 def pieces_of(config: Config, problem: Problem) -> tuple[int, ...]:
@@ -56,12 +87,18 @@ def shared_bytes(config: Config, problem: Problem, target: Target) -> int:
 
 def residents(config: Config, problem: Problem, target: Target) -> int:
     """How many Hopper programs share an SM. They hide each other's latency, or let the next kernel start early."""
-    if config.teams > 1 or config.num_warps > 4 or config.block_m * config.block_n > 64 * 64:
+    layout, area = decoded(config, problem), config.block_m * config.block_n
+    if config.teams > 1 or area > (64 * 128 if config.num_warps == 4 and not layout else 64 * 64):
         return 1
-    layout = decoded(config, problem)
     deepest = 64 if not layout else 256 if layout.planes == 1 else 128  # that three programs have registers for
-    most = 3 if config.block_m * config.block_n * config.block_k <= 64 * 16 * deepest else 2
+    most = 3 if config.num_warps == 4 and area * config.block_k <= 64 * 16 * deepest else 2
     return max(min(target.shared_bytes // (shared_bytes(config, problem, target) + RESERVED_BYTES), most), 1)
+
+
+def register_limit(config: Config, problem: Problem, target: Target) -> int | None:
+    """For each thread as it starts, where programs share an SM."""
+    sharing = residents(config, problem, target)
+    return _SM_REGISTERS // (sharing * 32 * (config.num_warps + 4)) // 8 * 8 if sharing > 1 else None
 
 
 def edge_grain(config: Config, problem: Problem) -> int:
@@ -92,5 +129,5 @@ def early_terms(config: Config, problem: Problem, fusion: Fusion, target: Target
     if fusion.addend:
         paired = not config.swap and not fusion.addend.column_major and fusion.addend.access_elements > 1
         addend = sums // problem.halves * (fusion.addend.itemsize if paired else 4) // 4
-    room = _HELD_REGISTERS[residents(config, problem, target)]
+    room = _HELD_REGISTERS[register_limit(config, problem, target)]
     return bool(bias) and held + bias <= room, bool(addend) and held + bias + addend <= room

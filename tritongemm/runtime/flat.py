@@ -6,7 +6,7 @@ import torch
 import triton.language as tl
 
 from tritongemm.kernels.flat import unpack
-from tritongemm.kernels.formats import DECODERS, Flat
+from tritongemm.kernels.formats import DECODERS, Flat, int4_steps
 from tritongemm.policy.flat import Layout
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, cdiv
 from tritongemm.policy.target import Target
@@ -17,11 +17,11 @@ from tritongemm.runtime.launch import Plan, ready
 _UNPACKED_BLOCK = (32, 256)
 
 
-def flat_weight(layout: Layout, target: Target) -> Flat:
+def flat_weight(layout: Layout, target: Target, promoted: bool = False) -> Flat:
     """`Slot.B` is the weight's words."""
     outliers = (Integer(at, 64, 1) if layout.has_outliers else None for at in (layout.starts_at, layout.outliers_at))
     constants = (
-        DECODERS[layout.format],
+        int4_steps if promoted else DECODERS[layout.format],
         tl.dtype(layout.dtype),
         layout.planes,
         layout.group_size,

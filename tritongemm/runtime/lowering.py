@@ -19,7 +19,18 @@ from tritongemm.kernels.tensor_map import Mapped
 from tritongemm.kernels.write import Job
 from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
-from tritongemm.policy.footprint import decoded, early_terms, edge_grain, kernel_name, pieces_of, residents
+from tritongemm.policy.footprint import (
+    CORNER_GRAIN,
+    decoded,
+    early_terms,
+    edge_grain,
+    kernel_name,
+    last_corner,
+    pieces_of,
+    promoted,
+    register_limit,
+    residents,
+)
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
 from tritongemm.policy.target import Target
@@ -30,7 +41,6 @@ from tritongemm.runtime.flat import flat_weight, unpack_call
 
 # Steps of weights that a decoding kernel prefetches. On an H200, 4 gain 2%; 16, or any in other kernels, lose.
 _PREFETCH_STEPS = 4
-_REGISTERS = {2: 128, 3: 80}  # for each of 256 threads, where this many programs share an SM
 _PACKED = {Slot.A: Slot.PACKED_A, Slot.B: Slot.PACKED_B}
 
 
@@ -49,7 +59,7 @@ class Lowering:
             self.scratch[Slot.PARTIALS] = (self._partials.dtype, workspace // 4)
         self._outs = tuple(strided(*each) for each in outputs(problem, fusion))
         self._decoded = decoded(config, problem)
-        self._weight = flat_weight(self._decoded, target) if self._decoded else None
+        self._weight = flat_weight(self._decoded, target, promoted(config, problem)) if self._decoded else None
         self._name = kernel_name(config, problem)
         self.calls = list(self._calls()) if self.units.count else []
 
@@ -125,7 +135,7 @@ class Lowering:
             (job,),
             self.units.count if clustered else min(self.units.count, self.target.sms * sharing),
             config.num_warps,
-            registers=_REGISTERS.get(sharing),
+            registers=register_limit(config, problem, self.target),
             cluster=self.units.parts if clustered else 1,
             dependent=True,
         )
@@ -172,7 +182,7 @@ class Lowering:
         tile = (config.block_m, config.block_n, config.block_k, problem.halves, config.group_m)
         ring = (config.num_stages, config.teams, config.band, config.swap, edge_grain(config, problem))
         sums = tl.int32 if problem.dtype == "int8" and not problem.promoted else tl.float32
-        walk = (registers, sums, problem.promoted, problem.ragged)
+        walk = (registers, sums, promoted(config, problem), problem.ragged)
         return Tiling(*map(Constant, (*tile, *ring, *walk, *early_terms(config, problem, self.fusion, self.target))))
 
     def _work(self, a: Matrix | None = None, b: Matrix | None = None) -> Work:
@@ -185,7 +195,9 @@ class Lowering:
                 divisors[name] = max(divisors[name], gcd(matrix.access_elements, sizes[name]))
         m, n, k = (Integer(sizes[name], 32, divisors[name]) for name in "mnk")
         offsets = Pointer(Slot.OFFSETS, "int32", 4) if problem.ragged else None
-        return Work(problem.batch, m, n, k, units.whole, units.split, units.parts, units.span, offsets)
+        corner = tuple(Integer(at, 32, CORNER_GRAIN) for at in last_corner(self.config, problem, self.fusion))
+        cut = (units.whole, units.split, units.parts, units.span)
+        return Work(problem.batch, m, n, k, *cut, offsets, corner if self.config.on_hopper else ())
 
 
 def _repack_job(copy: Copy, slot: Slot) -> Repack:
