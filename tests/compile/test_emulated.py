@@ -82,6 +82,12 @@ def test_an_early_addend(device):
     schedules.test_an_addend_gives_the_same_bits_whether_it_is_loaded_before_the_mainloop_or_after(device)
 
 
+def test_an_out_of_one_row_that_is_the_addend(device):
+    schedules.test_an_out_that_is_the_addend_is_added_once(
+        Config(16, 64, 64, 4, 3, "cooperative", swap=True), 1, device
+    )
+
+
 def test_tf32(device):
     schedules.test_tf32_rounds_its_operands(Config(128, 64, 32, 4, 3, "paired"), "tn", device)
 

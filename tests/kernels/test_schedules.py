@@ -202,6 +202,16 @@ def test_an_addend_gives_the_same_bits_whether_it_is_loaded_before_the_mainloop_
     assert torch.equal(early, late)
 
 
+@pytest.mark.parametrize("m", [1, 20])
+@pytest.mark.parametrize("config", [case(Config(16, 64, 64)), case(Config(16, 64, 64, 4, 3, "cooperative", swap=True))])
+def test_an_out_that_is_the_addend_is_added_once(config, m, device):
+    """The last tile overlaps its neighbour, and runs in a later wave."""
+    n = 64 * (torch.cuda.get_device_properties(device).multi_processor_count * 3 if device.type == "cuda" else 15) + 8
+    (a, b), c = operands(m, n, 64, BF16, "nt", device), randn(m, 2 * n, device=device)[:, ::2]
+    exact = c.double() + a.double() @ b.double()
+    assert_accurate(tg.gemm(a, b, c, out=c, config=config), exact)
+
+
 def test_an_alpha_of_zero_drops_the_product_with_its_nan(device):
     a, c = nans(16, 16, device=device), randn(16, 16, device=device)
     assert torch.equal(tg.addmm(c, a, a, alpha=0), c)

@@ -213,7 +213,14 @@ def plan_for(
 
 
 def _with_addend_as_bias(plan: Launch) -> Launch:
-    return lambda a, b, out, addend, _, alpha, beta, sums=None: plan(a, b, out, None, addend, alpha, beta, sums)
+    """An `out` of one row may be the addend. Tiles that overlap would then read a bias that is already overwritten."""
+
+    def launch(a: Tensor, b: Tensor, out: Tensor | None, addend: Tensor, _: None, *rest: Any) -> Any:
+        if out is not None and out.data_ptr() == addend.data_ptr():
+            addend = addend.new_empty_strided(addend.shape, addend.stride()).copy_(addend.detach())
+        return plan(a, b, out, None, addend, *rest)
+
+    return launch
 
 
 def _without_product(plan: Launch) -> Launch:
