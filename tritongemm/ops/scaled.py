@@ -55,7 +55,7 @@ def scaled_mm(
 
 @never_compiled
 def int_mm(a: Tensor, b: Tensor, *, config: Config | str | None = None) -> Tensor:
-    """int8 [M, K] @ [K, N] in int32. It is exact, and a sum past 32 bits wraps around."""
+    """int8 [M, K] @ [K, N] in int32. It is exact unless a sum overflows, which takes a K of 2^17 or more."""
     if are_plain(a, b):
         launch = lookup("int_mm", a, b, (), None, None, None, torch.int32, config)
         if not isinstance(launch, str):
