@@ -94,7 +94,7 @@ def test_the_builtin_suite_has_exactly_the_regimes_with_targets():
 
 
 def test_shrinking_keeps_alignment_and_leaves_small_sizes():
-    assert Case(4097, 50257, 4094, batch=96).shrunk() == Case(129, 129, 526, batch=3)
+    assert Case(4097, 50257, 4094, batch=96).shrunk() == Case(65, 129, 270, batch=3)
     assert Case(1, 100, 3).shrunk() == Case(1, 100, 3)
 
 

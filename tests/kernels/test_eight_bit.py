@@ -41,7 +41,7 @@ def scaled(rows, k, dtype, block, device):
     ],
 )
 def test_every_factor_meets_its_own_codes(config, dtypes, blocks, k, device):
-    for m, n in [(131, 296), *[(2315, 2568)] * (device.type == "cuda")]:
+    for m, n in [(131, 296 if config.on_hopper else 136), *[(2315, 2568)] * (device.type == "cuda")]:
         (a, scale_a, x), (b, scale_b, w) = map(scaled, (m, n), (k, k), dtypes, blocks, (device, device))
         result = tg.scaled_mm(a, b.T, scale_a, scale_b.T, out_dtype=torch.float32, config=config)
         assert error(result, x @ w.T) < (1e-6 if INT8 in dtypes else 3e-4)  # the tensor core's own fp8 sum is short

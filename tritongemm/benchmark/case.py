@@ -132,7 +132,7 @@ class Case:
 
     def shrunk(self) -> "Case":
         """The same case at a size that Triton's interpreter runs in a moment. Each size keeps its alignment."""
-        m, n, k = (min(size, most + size % 16) for size, most in ((self.m, 128), (self.n, 128), (self.k, 512)))
+        m, n, k = (min(size, most + size % 16) for size, most in ((self.m, 64), (self.n, 128), (self.k, 256)))
         return replace(self, m=m, n=n, k=k, batch=min(self.batch, 3))
 
     def __str__(self) -> str:
