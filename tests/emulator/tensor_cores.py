@@ -27,11 +27,11 @@ def _accumulate(group, to, products, addends, kind="f32"):
     group.scatter(to, encode(sums, kind))
 
 
-@instruction(r"mma\.sync\.aligned\.m16n8k\d+\.row\.col\.f32\.(b?f16|tf32)\.\1\.f32")
-def multiply_in_warps(group, operands, kind):
+@instruction(r"mma\.sync\.aligned\.m16n8k\d+\.row\.col(?:\.satfinite)?\.([fs]32)\.(b?f16|tf32|s8)\.\2\.\1")
+def multiply_in_warps(group, operands, sums_kind, kind):
     to, a, b, addends = operands
     products = _from_registers(group, a, kind, 16) @ _from_registers(group, b, kind, 8).swapaxes(1, 2)
-    _accumulate(group, to, products, addends)
+    _accumulate(group, to, products, addends, sums_kind)
 
 
 @functools.lru_cache(maxsize=1024)

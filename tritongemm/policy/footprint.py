@@ -19,7 +19,7 @@ def decoded(config: Config, problem: Problem) -> Layout | None:
     return problem.coded if config.flat_b and in_registers and config.block_k % CHUNK == 0 else None
 
 
-def promoted(config: Config, problem: Problem) -> bool:
+def sums_by_blocks(config: Config, problem: Problem) -> bool:
     """Whether each block of K is multiplied apart, and then scaled and added in fp32.
 
     For int4 that takes fewer instructions than scaling the weights, where a tile has few rows. It rounds differently.

@@ -7,6 +7,7 @@ on Triton 3.6 with numpy 2.4 cannot loop to a run-time bound.
 import functools
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Scal
 # The types that numpy lacks, whose bits the interpreter keeps in integers.
 _EMULATED = {tl.bfloat16: torch.bfloat16, tl.float8e4nv: torch.float8_e4m3fn, tl.float8e5: torch.float8_e5m2}
 _lock = threading.Lock()  # the interpreter patches `tl` for the length of a launch
+_patched: set[str] = set()  # the modules for whose functions it has done so
 
 
 def interpret(calls: Sequence[KernelCall], values: Sequence[Any]) -> None:
@@ -41,6 +43,7 @@ def interpret(calls: Sequence[KernelCall], values: Sequence[Any]) -> None:
     with _lock, np.errstate(all="ignore"):
         _mend()
         for call in calls:
+            _patched.clear()
             call.kernel[(call.programs,)](*map_leaves(argument, call.arguments), call.name)
 
 
@@ -85,6 +88,17 @@ def _mend() -> None:
         plain_patch(tensor, scope)
         scope.set_attr(tensor, "__index__", lambda value: int(value.handle.data.item()))
 
+    def call(self: Any, *arguments: Any, **options: Any) -> Any:
+        """Triton patches all of `tl` again for each call inside a kernel, which is a third of its time."""
+        if self.fn.__module__ not in _patched:
+            _patched.add(self.fn.__module__)
+            interpreter._patch_lang(self.fn)
+        return self.rewrite()(*arguments, **options)
+
+    interpreter.InterpretedFunction.__call__ = call
+    # The test for overflow is worked out at each integer operation, and then dropped unless `debug` is on.
+    options = interpreter.interpreter_builder.options
+    interpreter.interpreter_builder.options = replace(options, sanitize_overflow=False)
     builder.cast_impl, builder.binary_op, builder.create_dot = cast, binary, dot
     builder.create_fp_to_fp = lambda self, handle, to, rounding: cast(self, handle, to)
     builder.get_bf16 = lambda self, value: cast(self, self.get_fp32(value), tl.bfloat16)

@@ -27,9 +27,9 @@ from tritongemm.policy.footprint import (
     kernel_name,
     last_corner,
     pieces_of,
-    promoted,
     register_limit,
     residents,
+    sums_by_blocks,
 )
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
@@ -59,7 +59,7 @@ class Lowering:
             self.scratch[Slot.PARTIALS] = (self._partials.dtype, workspace // 4)
         self._outs = tuple(strided(*each) for each in outputs(problem, fusion))
         self._decoded = decoded(config, problem)
-        self._weight = flat_weight(self._decoded, target, promoted(config, problem)) if self._decoded else None
+        self._weight = flat_weight(self._decoded, target, sums_by_blocks(config, problem)) if self._decoded else None
         self._name = kernel_name(config, problem)
         self.calls = list(self._calls()) if self.units.count else []
 
@@ -182,7 +182,7 @@ class Lowering:
         tile = (config.block_m, config.block_n, config.block_k, problem.halves, config.group_m)
         ring = (config.num_stages, config.teams, config.band, config.swap, edge_grain(config, problem))
         sums = tl.int32 if problem.dtype == "int8" and not problem.promoted else tl.float32
-        walk = (registers, sums, promoted(config, problem), problem.ragged)
+        walk = (registers, sums, sums_by_blocks(config, problem), problem.ragged)
         return Tiling(*map(Constant, (*tile, *ring, *walk, *early_terms(config, problem, self.fusion, self.target))))
 
     def _work(self, a: Matrix | None = None, b: Matrix | None = None) -> Work:
