@@ -1,11 +1,13 @@
 """What the tests share: inputs, outputs that show a missed element, and the accuracy rule."""
 
 import contextlib
+import os
 
 import pytest
 import torch
 
 import tritongemm as tg
+from tritongemm.runtime.device import interpreting
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 FP32_FLOOR = 2.5e-7  # an fp32 error under this passes, whatever torch's is
@@ -108,3 +110,18 @@ def soil_memory(device):
     """Leaves NaN in the allocator's free blocks, where the next results will lie."""
     for size in (2**8, 2**12, 2**16, 2**20):
         [nans(size, device=device) for _ in range(4)]
+
+
+def assert_repeats(product):
+    """On a GPU, calls beside a competing stream give the same bits: 10,000 of them with `TRITONGEMM_TEST_ALL`."""
+    if interpreting() or not torch.cuda.is_available():
+        return
+    first = product()
+    noise, other = randn(2048, 2048, device=first.device), torch.cuda.Stream()
+    differs = torch.zeros((), dtype=torch.bool, device=first.device)
+    for _ in range(10_000 if os.environ.get("TRITONGEMM_TEST_ALL") else 100):
+        with torch.cuda.stream(other):
+            noise.neg_()
+        differs |= (product() != first).any()
+    torch.cuda.synchronize()
+    assert not differs

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 import triton
 import triton.language as tl
 from ground_truth import OWN_DESCRIPTORS
-from support import among_nans, assert_accurate, assert_like_torch, error, on_our_kernels, randn
+from support import among_nans, assert_accurate, assert_like_torch, assert_repeats, error, on_our_kernels, randn
 
 import tritongemm as tg
 from tritongemm.policy.rules import MOST_FLAT_ROWS
@@ -135,6 +135,7 @@ def test_hoppers_schedules_decode_it(device, format, group_size, config, gated):
 
     result = tg.linear(x, flat, bias, activation="swiglu" if gated else None, config=config)
     assert_like_torch(result, layer, x, weight, bias, slack=slack(format))
+    assert_repeats(lambda: tg.linear(x, flat, bias, activation="swiglu" if gated else None, config=config))
 
 
 @pytest.mark.gpu

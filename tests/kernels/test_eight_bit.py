@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_accurate, error, randn
+from support import assert_accurate, assert_repeats, error, randn
 
 import tritongemm as tg
 from tests.kernels.test_schedules import case
@@ -45,6 +45,7 @@ def test_every_factor_meets_its_own_codes(config, dtypes, blocks, k, device):
         (a, scale_a, x), (b, scale_b, w) = map(scaled, (m, n), (k, k), dtypes, blocks, (device, device))
         result = tg.scaled_mm(a, b.T, scale_a, scale_b.T, out_dtype=torch.float32, config=config)
         assert error(result, x @ w.T) < (1e-6 if INT8 in dtypes else 3e-4)  # the tensor core's own fp8 sum is short
+    assert_repeats(lambda: tg.scaled_mm(a, b.T, scale_a, scale_b.T, out_dtype=torch.float32, config=config))
 
 
 @pytest.mark.parametrize("config", [case(Config(32, 64, 128)), case(Config(128, 128, 128, 4, 3, "paired"))])

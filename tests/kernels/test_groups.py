@@ -4,7 +4,7 @@ from itertools import accumulate, pairwise
 
 import pytest
 import torch
-from support import assert_accurate, randn
+from support import assert_accurate, assert_repeats, randn
 
 import tritongemm as tg
 from tests.kernels.test_schedules import BF16, FP32, HALF, case, operands
@@ -33,7 +33,9 @@ def test_groups_of_rows(config, dtype, n, layout, device):
     for expert, (start, end) in zip(b, spans(OFFSETS, ROWS), strict=True):
         exact[start:end] = a[start:end].double() @ expert.double()
     a[OFFSETS[-1] :], b[1], b[3] = torch.nan, torch.nan, torch.nan
-    assert_accurate(tg.grouped_mm(a, b, torch.tensor(OFFSETS, device=device).int(), config=config), exact)
+    offs = torch.tensor(OFFSETS, device=device).int()
+    assert_accurate(tg.grouped_mm(a, b, offs, config=config), exact)
+    assert_repeats(lambda: tg.grouped_mm(a, b, offs, config=config))
 
 
 @pytest.mark.parametrize("layout", ["nt", "tn"])

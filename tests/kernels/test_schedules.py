@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import among_nans, assert_accurate, assert_like_torch, error, nans, randn
+from support import among_nans, assert_accurate, assert_like_torch, assert_repeats, error, nans, randn
 
 import tritongemm as tg
 from tritongemm import Config, ConfigError
@@ -64,15 +64,7 @@ def test_each_element_is_right_and_nothing_else_is_written(config, dtype, layout
 @pytest.mark.parametrize(("config", "dtype", "layout", "misaligned"), SCHEDULES)
 def test_repeats_beside_a_competing_stream_give_the_same_bits(config, dtype, layout, misaligned, device):
     a, b = operands(1315, 1568 - misaligned, 333, dtype, layout, device, misaligned=misaligned)
-    noise, other = randn(2048, 2048, device=device), torch.cuda.Stream()
-    first = tg.gemm(a, b, config=config)
-    differs = torch.zeros((), dtype=torch.bool, device=device)
-    for _ in range(100):
-        with torch.cuda.stream(other):
-            noise.neg_()
-        differs |= (tg.gemm(a, b, config=config) != first).any()
-    torch.cuda.synchronize()
-    assert not differs
+    assert_repeats(lambda: tg.gemm(a, b, config=config))
 
 
 @pytest.mark.gpu
