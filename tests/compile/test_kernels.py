@@ -110,3 +110,11 @@ def test_an_aligned_operand_is_read_sixteen_bytes_at_a_time():
     problem, fusion = plain(1000, 1000, 1000)
     ptx = main_kernel(problem, fusion, Config(64, 64, 64), target_named("sm80")).asm["ptx"]
     assert set(re.findall(r"cp\.async\.c[ag]\.shared\.global.*?\], (\w+)", ptx)) == {"0x10"}
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_fp8_sums_are_promoted_unless_the_caller_lets_them_run(fast):
+    problem, fusion = scaled(256, 256, 1024, "e4m3", Scale(), Scale())
+    config = Config(64, 64, 128, 4, 4, "cooperative")
+    ptx = main_kernel(replace(problem, fast_sums=fast), fusion, config, HOPPER).asm["ptx"]
+    assert ("wgmma.wait_group.sync.aligned 1" in ptx) == fast  # a step runs on into the next

@@ -27,7 +27,7 @@ def _scaled_mm(
     bias: Tensor | None = None,
     scale_result: Tensor | None = None,  # it bears only on an fp8 result
     out_dtype: torch.dtype | None = None,
-    use_fast_accum: bool = False,  # a permission
+    use_fast_accum: bool = False,
     *,
     out: Tensor | None = None,
 ) -> Tensor | str:
@@ -36,7 +36,9 @@ def _scaled_mm(
         return "8-bit result or scales"
     if bias is not None and not a.numel():
         return "empty"  # torch leaves the bias out where K is 0
-    launch = scaled_plans.lookup("scaled_mm", a, b, (scale_a, scale_b), bias, out, None, out_dtype, None, measured_only)
+    launch = scaled_plans.lookup(
+        "scaled_mm", a, b, (scale_a, scale_b), bias, out, None, out_dtype, None, measured_only, use_fast_accum
+    )
     return launch if isinstance(launch, str) else launch(a, b, out, None, bias, 1.0, 1.0, None, scale_a, scale_b)
 
 
@@ -63,7 +65,7 @@ def _scaled_mm_v2(
     scale_b = _by_recipe(scales_b, recipe_b, b.shape[1], b.shape[0], True)
     if scale_a is None or scale_b is None or any(swizzle_a) or any(swizzle_b):
         return "scale recipe"
-    return _scaled_mm(measured_only, a, b, scale_a, scale_b, bias, None, out_dtype, out=out)
+    return _scaled_mm(measured_only, a, b, scale_a, scale_b, bias, None, out_dtype, use_fast_accum, out=out)
 
 
 def _by_recipe(given: Sequence[Tensor], recipe: Sequence[int], rows: int, k: int, transposed: bool) -> Tensor | None:

@@ -31,10 +31,12 @@ def lookup(
     out_dtype: torch.dtype | None,
     config: Config | str | None,
     measured_only: bool = False,
+    fast_sums: bool = False,
 ) -> Launch | str:
     """What runs this call, or the reason why no kernel of ours does."""
     try:
-        key: tuple[Any, ...] = (form, layout_of(a), layout_of(b), activation, out_dtype, config, measured_only)
+        options = (activation, out_dtype, config, measured_only, fast_sums)
+        key: tuple[Any, ...] = (form, layout_of(a), layout_of(b), options)
         for scale in factors:  # no kernel counts on a scale's alignment
             key += (scale.shape, scale.stride(), scale.dtype, scale.device)
         if bias is not None or out is not None:
@@ -43,9 +45,7 @@ def lookup(
         return "not dense"
     except AttributeError:  # a scale is None
         return INVALID
-    return plans.cached(
-        key, None, _prepare, form, a, b, factors, bias, out, activation, out_dtype, config, measured_only
-    )
+    return plans.cached(key, None, _prepare, form, a, b, factors, bias, out, options)
 
 
 def checked_result(call: Call, factors: Factors) -> Result:
@@ -88,11 +88,9 @@ def _prepare(
     factors: Factors,
     bias: Tensor | None,
     out: Tensor | None,
-    activation: Activation,
-    out_dtype: torch.dtype | None,
-    config: Config | str | None,
-    measured_only: bool,
+    options: tuple[Any, ...],
 ) -> Launch | str:
+    activation, out_dtype, config, measured_only, fast_sums = options
     call = Call(form, a, b, None, bias, out, 1, 1, activation, out_dtype, config)
     check_types(call, *factors)
     if reason := why_torchs(call, _DTYPES):
@@ -106,5 +104,6 @@ def _prepare(
         task = task_for(plans.with_usable_out(call, result), factors, result)
     except ValueError as error:
         return str(error)
+    task = task._replace(problem=replace(task.problem, fast_sums=fast_sums))
     plan = plans.plan_for(task, config, result.shape, a.device, measured_only)
     return plan if isinstance(plan, str) else plans.writing_out(plan, call, result)

@@ -46,7 +46,7 @@ class Candidate(NamedTuple):
 
 def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:
     precisions = [
-        {2: "16-bit", 1: "promoted" if problem.promoted else "int8"}.get(problem.a.itemsize, problem.precision)
+        {2: "16-bit", 1: "promoted" if problem.promoted else "8-bit"}.get(problem.a.itemsize, problem.precision)
     ]
     if problem.coded:
         unpacks = problem.batch_count * problem.m >= _FEWEST_ROWS_TO_UNPACK and not problem.batch_invariant

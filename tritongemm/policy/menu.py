@@ -16,7 +16,7 @@ PATH = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "con
 class Entry(NamedTuple):
     """`config` is not swapped and does not split K: those are chosen for each problem."""
 
-    precision: str  # "16-bit", "fp32", "tf32", "int8" or "promoted"; where it decodes a flat B, such as "4-bit codes"
+    precision: str  # "16-bit", "fp32", "tf32", "8-bit" or "promoted"; where it decodes a flat B, such as "4-bit codes"
     config: Config
     prices: KernelPrices
 

@@ -119,6 +119,7 @@ class Problem:
     gated: bool = False  # the two halves of B's columns make one output, half as wide
     flat: Layout | None = None  # B is stored so, and `b` is how it would lie once unpacked
     scales: tuple[Scale, Scale] | None = None  # of A and of B. Without them, 8-bit operands are int8 and `out` is int32
+    fast_sums: bool = False  # fp8 sums may stay in the tensor core's own short format
     ragged: Literal["m", "k"] | None = None
 
     def __post_init__(self) -> None:
@@ -174,7 +175,8 @@ class Problem:
         """Whether each block of K is multiplied apart and then added in fp32. Plain int8 sums may wrap around."""
         if not self.scales:
             return False
-        return self.dtype != "int8" or any(scale.depth_stride for scale in self.scales) or self.k >= _INT32_DEPTH
+        outgrows = self.k >= _INT32_DEPTH if self.dtype == "int8" else not self.fast_sums
+        return outgrows or any(scale.depth_stride for scale in self.scales)
 
     @property
     def coded(self) -> Layout | None:
