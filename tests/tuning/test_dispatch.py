@@ -175,6 +175,6 @@ def test_train_names_the_gradients_of_a_grouped_product(device, recording):
 
 def test_a_recording_from_before_scales_and_groups_still_opens(recording):
     record(str(recording), task_of(PLAIN))
-    older = recording.read_text().replace(',""scales"":null,""ragged"":null', "")
+    older = recording.read_text().replace(',""scales"":null,""fast_sums"":false,""ragged"":null', "")
     recording.write_text(older)
     assert "scales" not in older and read_workload(recording).jobs[0].recorded == (task_of(PLAIN),)
