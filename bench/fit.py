@@ -1,6 +1,6 @@
 """Fits the prices in `configs/hopper.json` to `bench.sweep`'s measurements. Run as `python -m bench.fit`.
 
-To try a new kernel, add it to that file with a neighbour's prices, sweep and fit. One that is never chosen is dropped.
+To try a new kernel, add it to that file with a neighbour's prices, sweep and fit. One timed and never chosen goes.
 """
 
 import json
@@ -115,9 +115,9 @@ def repriced(menu: Menu, gpu: Tensor, kernels: Tensor) -> Menu:
 
 
 def chosen_when_gated(sweep: list[Swept], menu: Menu) -> Iterator[int]:
-    """The entries for the quantized and lossless cases under SwiGLU, which few kernels can run and no case times."""
+    """The entries for the quantized and lossless cases under SwiGLU, which few kernels can run and few cases time."""
     for case, gpu, _ in sweep:
-        if task_of(case).problem.coded:
+        if task_of(case).problem.coded and case.n % 2 == 0:
             dense, fusion = task_of(replace(case, variant="swiglu"))
             yield menu.entries.index(ranking(dense.with_flat(case.flat), fusion, gpu, menu)[0].form.entry)
 
@@ -138,7 +138,8 @@ def main(measurements: Path = MEASUREMENTS, out: Path = PATH) -> None:
     print(f"{len(regret)} cases: the choice is {regret.mean():.1%} behind the fastest, and at worst {regret.max():.0%}")
 
     fitted = repriced(menu, gpu, kernels)
-    kept = sorted({*points.entry[chosen].tolist(), *chosen_when_gated(sweep, fitted)})
+    untimed = set(range(len(menu.entries))) - set(points.entry.tolist())
+    kept = sorted({*untimed, *points.entry[chosen].tolist(), *chosen_when_gated(sweep, fitted)})
     lines = ",\n".join(line_of(fitted.entries[index]) for index in kept)
     out.write_text(f'{{"gpu": {json.dumps(fitted.gpu._asdict())},\n"kernels": [\n{lines}\n]}}\n')
 
