@@ -45,15 +45,20 @@ class Candidate(NamedTuple):
 
 
 def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:
-    precisions = [
-        {2: "16-bit", 1: "promoted" if problem.promoted else "8-bit"}.get(problem.a.itemsize, problem.precision)
-    ]
+    precisions = [_precision(problem)]
     if problem.coded:
         unpacks = problem.batch_count * problem.m >= _FEWEST_ROWS_TO_UNPACK and not problem.batch_invariant
         precisions = [f"{problem.coded.bits}-bit codes", *precisions * unpacks]
     for entry in menu.entries:
         if entry.precision in precisions:
             yield from (Form(entry, config) for config in _fitted(entry.config, problem, target))
+
+
+def _precision(problem: Problem) -> str:
+    """As the menu names it."""
+    if problem.a.itemsize == 1:
+        return "promoted" if problem.promoted else "8-bit"
+    return "16-bit" if problem.a.itemsize == 2 else problem.precision
 
 
 def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config]:
@@ -103,7 +108,7 @@ def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Pr
 
 def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps: int) -> Iterator[Split]:
     yield Split()
-    if not problem.may_split_k or problem.batch_invariant or problem.ragged or steps < 4:
+    if not problem.splittable or steps < 4:
         return
 
     def even(parts: int) -> int:

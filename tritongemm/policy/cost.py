@@ -143,13 +143,14 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
     a_bits, b_bits = stage_bits(config, problem)
     written = problem.bytes_of(out) * (1 + fusion.keeps_sums * problem.halves)
     layout = decoded(config, problem)
-    used = likely_groups(problem) / problem.batch_count if problem.ragged == "m" else 1
+    groups = likely_groups(problem) if problem.ragged == "m" else 1
+    used = groups / problem.batch_count if problem.ragged == "m" else 1
     read = problem.bytes_of(problem.a) + (4 * layout.words if layout else problem.bytes_of(problem.b) * used)
     read += problem.bytes_of(fusion.addend) if fusion.addend else 0
     (row, col), grain = last_corner(config, problem, fusion), edge_grain(config, problem)
     past_m = -problem.m % grain if grain else row + config.block_m - problem.m
     past_n = col * problem.halves + config.block_n - problem.n
-    bands = cdiv(problem.m, config.block_m * (likely_groups(problem) if problem.ragged == "m" else 1))
+    bands = cdiv(problem.m, config.block_m * groups)
     lines = config.on_hopper * config.block_k * itemsize / LINE
     short_pieces = sum(piece < 64 for piece in config.pieces)
 
@@ -174,7 +175,7 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
         arithmetic=(fusion.activation not in (None, "relu")) / problem.halves,
         extra_tiles=bool(fusion.addend) + fusion.keeps_sums + (out.itemsize > itemsize),
         registers=problem.tf32 and (b if config.swap else problem.a).column_major,
-        factors=any(scale.depth_stride for scale in problem.scales or ()),
+        factors=problem.block_scaled,
         ragged=problem.ragged is not None,
         read_us=read / target.bytes_per_us,
         rereads=log2(min(bands, cdiv(problem.n, config.block_n))),

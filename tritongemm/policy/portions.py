@@ -24,8 +24,9 @@ def portions_of(problem: Problem, fusion: Fusion, config: Config) -> list[Portio
 
 def _cut(portion: Portion, config: Config) -> list[Portion]:
     problem = portion.problem
-    whole = copied_bytes(config, problem)
-    if problem.dtype != "fp32" or problem.gated or problem.ragged or whole <= MOST_COPIED:
+    if problem.dtype != "fp32" or problem.gated or problem.ragged:
+        return [portion]
+    if (whole := copied_bytes(config, problem)) <= MOST_COPIED:
         return [portion]
     grains = (*[1] * len(problem.batch), _GRAIN, _GRAIN)
     cuts = [

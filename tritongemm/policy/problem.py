@@ -171,12 +171,22 @@ class Problem:
         return self.precision == "fp32"
 
     @property
+    def splittable(self) -> bool:
+        """Whether the policy may choose to split K."""
+        return self.may_split_k and not self.batch_invariant and not self.ragged
+
+    @property
+    def block_scaled(self) -> bool:
+        """Whether an operand's factors change along K."""
+        return any(scale.depth_stride for scale in self.scales or ())
+
+    @property
     def promoted(self) -> bool:
         """Whether each block of K is multiplied apart and then added in fp32. Plain int8 sums may wrap around."""
         if not self.scales:
             return False
         outgrows = self.k >= _INT32_DEPTH if self.dtype == "int8" else not self.fast_sums
-        return outgrows or any(scale.depth_stride for scale in self.scales)
+        return outgrows or self.block_scaled
 
     @property
     def coded(self) -> Layout | None:

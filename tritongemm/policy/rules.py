@@ -55,7 +55,7 @@ def _dense(problem: Problem, target: Target) -> Config:
     config = Config(m, n, LINE // problem.a.itemsize, 8 if m * n > 64 * 128 else 4, 2 if target.is_amd else 4)
     while config.num_stages > 1 and footprint.shared_bytes(config, problem, target) > target.shared_bytes:
         config = replace(config, num_stages=config.num_stages - 1)
-    if not problem.may_split_k or problem.batch_invariant or problem.ragged:
+    if not problem.splittable:
         return config
     return replace(config, split_k=max(min(2 * target.sms // max(tiles(), 1), problem.k // (8 * config.block_k)), 1))
 
