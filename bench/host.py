@@ -27,6 +27,12 @@ CASES = {
     "large": Case(2048, 2048, 2048),
     "fp32": Case(2048, 2048, 2048, "fp32"),
 }
+GROWING: dict[str, Callable[[int], Case]] = {
+    "a layer's tokens": lambda size: Case(size, 768, 768),
+    "its gradient's tokens": lambda size: Case(768, 768, size, layout="tn"),
+    "cached keys": lambda size: Case(1, size, 128, batch=8),
+    "N, at 64 rows": lambda size: Case(64, size, 128),
+}
 SWEEP = Case(2000, 4096, 4096, "fp16")  # another dtype, so that it shares no kernel with the cases above
 BURST = 50  # calls between synchronizations: too few to fill the launch queue, which would make the host wait
 ROUNDS = 21
@@ -90,6 +96,25 @@ def host_us(call: Callable[..., object], fresh: Iterator[Inputs]) -> float:
     return statistics.median(rounds)
 
 
+def new_shapes() -> Table:
+    table = Table("size that grows", "torch", "tritongemm", title="Host microseconds for a shape's first call")
+    for name, case_of in GROWING.items():
+        inputs = [Product(case_of(size)).inputs(GPU) for size in range(2100, 2200)]
+        table.add_row(name, *(f"{first_us(call, inputs):.0f}" for call in (torch.matmul, tg.matmul)))
+    return table
+
+
+def first_us(call: Callable[..., object], inputs: list[Inputs]) -> float:
+    """The median leaves out the few that compile."""
+    times = []
+    for each in inputs:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call(*each)
+        times.append((time.perf_counter() - start) * 1e6)
+    return statistics.median(times)
+
+
 def sweep() -> str:
     a, b = Product(SWEEP).inputs(GPU)
     compiles, start = compile_count(), time.perf_counter()
@@ -105,7 +130,7 @@ def main() -> None:
     print(torch.cuda.get_device_name())
     with tempfile.TemporaryDirectory() as empty:
         os.environ["TRITON_CACHE_DIR"] = empty
-        for part in (first_calls, repeated_calls, sweep):
+        for part in (first_calls, repeated_calls, new_shapes, sweep):
             print(part())
 
 

@@ -1,12 +1,13 @@
 """The untuned choice runs on its GPU and keeps its promises of memory and compiles, whatever the prices are."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tritongemm.policy import Problem, limits, target_named
+from tritongemm.policy import Problem, choice, limits, target_named
 from tritongemm.policy.choice import choose, ranking
 from tritongemm.policy.copies import copied_bytes, workspace_bytes
 from tritongemm.policy.flat import Layout
@@ -49,6 +50,14 @@ def test_fp32_needs_at_most_its_operands_and_half_again_and_at_most_a_gibibyte(p
 def test_a_layer_has_at_most_eight_mainloops_for_two_thousand_rows(n, k, dtype):
     configs = (choose(Problem.dense(m, n, k, dtype), Fusion(), HOPPER) for m in range(1, 2001, 7))
     assert len({replace(config, split_k=1, split_tail=False, cluster=False) for config in configs}) <= 8
+
+
+def test_a_decoding_step_with_a_new_size_ranks_the_kernels_once(monkeypatch):
+    ranked = Mock(wraps=ranking)
+    monkeypatch.setattr(choice, "ranking", ranked)
+    for cached in range(1001, 1004):
+        choose(Problem.dense(8, cached, 136), Fusion(), HOPPER)
+    assert ranked.call_count == 3
 
 
 @pytest.mark.parametrize("gated", [False, True])

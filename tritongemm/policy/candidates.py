@@ -1,5 +1,6 @@
 """Every way to run a problem with the kernels of Hopper's menu, each with its predicted time."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from tritongemm.policy.units import cut, likely_work
 _MOST_WORKSPACE = 2**26
 _FEWEST_ROWS_TO_UNPACK = 128
 _FP32_EXTRA = 1.5  # times the operands
+
+_varied = functools.cache(replace)  # a menu's configs have few variants, and each keeps what it has worked out
 
 
 class Split(NamedTuple):
@@ -69,8 +72,8 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
             return
     elif problem.k <= config.block_k // 2:
         least = CHUNK if config.flat_b else limits.least_depth(problem)
-        config = replace(config, block_k=max(least, 1 << (problem.k - 1).bit_length()))
-    turned = replace(config, block_m=config.block_n, block_n=config.block_m, swap=config.on_hopper)
+        config = _varied(config, block_k=max(least, 1 << (problem.k - 1).bit_length()))
+    turned = _varied(config, block_m=config.block_n, block_n=config.block_m, swap=config.on_hopper)
     if config.flat_b:
         turns = [turned]
     elif config.on_hopper and problem.a.itemsize == 4:
@@ -81,7 +84,7 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
         turns = [turned if config.block_n < config.block_m and problem.m < problem.n else config]
     for form in turns:
         while form.num_stages > 2 and footprint.shared_bytes(form, problem, target) > target.shared_bytes:
-            form = replace(form, num_stages=form.num_stages - 1)
+            form = _varied(form, num_stages=form.num_stages - 1)
         if not any(limits.objections(form, problem, target)):
             yield form
 

@@ -40,7 +40,8 @@ def shortlist(problem: Problem, fusion: Fusion, target: Target) -> list[Candidat
     """The candidates that the policy chooses among. A layer gets a few kernels for all its small counts of rows."""
     if not _is_modelled(problem, target) or problem.batch or problem.m > _LADDER[-1] or problem.a.column_major:
         return ranking(problem, fusion, target)
-    kept = _kernels_for_layer(*_with_rows(problem, fusion, _LADDER[-1]), target)
+    rungs = _LADDER if problem.m > _LADDER[0] else _LADDER[:1]  # a decoding loop may bring a new N or K in every step
+    kept = _kernels_for_layer(*_with_rows(problem, fusion, _LADDER[-1]), target, rungs)
     return _ranked(kept, problem, fusion, target, hopper_menu())
 
 
@@ -57,11 +58,11 @@ def _cost(candidate: Candidate) -> float:
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernels_for_layer(problem: Problem, fusion: Fusion, target: Target) -> list[Form]:
-    """Drops the kernel that the ladder would miss least, until few enough are left."""
+def _kernels_for_layer(problem: Problem, fusion: Fusion, target: Target, ladder: tuple[int, ...]) -> list[Form]:
+    """Drops the kernel that the ladder would miss least, until few enough are left. The lowest rung keeps its own."""
     rungs = [
         {each.form: _cost(each) for each in reversed(ranking(*_with_rows(problem, fusion, rows), target))}
-        for rows in _LADDER
+        for rows in ladder
     ]
     kept = list(dict.fromkeys(min(costs, key=costs.__getitem__) for costs in rungs if costs))
 
@@ -69,7 +70,7 @@ def _kernels_for_layer(problem: Problem, fusion: Fusion, target: Target) -> list
         return prod(min(costs.get(form, inf) for form in kept if form != dropped) for costs in rungs if costs)
 
     while len(kept) > _KERNELS_FOR_A_LAYER:
-        kept.remove(min(kept, key=loss_without))
+        kept.remove(min(kept[1:], key=loss_without))
     return kept
 
 

@@ -1,6 +1,7 @@
 """How one product is cut up and run."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, get_args
 
 Schedule = Literal["portable", "stacked", "cooperative", "pingpong", "paired"]
@@ -58,31 +59,31 @@ class Config:
         if self.schedule not in get_args(Schedule):
             raise ConfigError(f"schedule must be one of {', '.join(get_args(Schedule))}, not {self.schedule!r}")
 
-    @property
+    @cached_property
     def on_hopper(self) -> bool:
         return self.schedule not in ("portable", "stacked")
 
-    @property
+    @cached_property
     def teams(self) -> int:
         """How many groups of warps multiply and store independently."""
         return 2 if self.schedule in ("pingpong", "paired") else 1
 
-    @property
+    @cached_property
     def band(self) -> int:
         """One team's share of `tall`."""
         return self.tall // 2 if self.schedule == "paired" else self.tall
 
-    @property
+    @cached_property
     def tall(self) -> int:
         """The side of the tile that lies along the rows of the tensor-core instruction."""
         return self.block_n if self.swap else self.block_m
 
-    @property
+    @cached_property
     def wide(self) -> int:
         """The side of the tile that lies along the instruction's columns."""
         return self.block_m if self.swap else self.block_n
 
-    @property
+    @cached_property
     def pieces(self) -> tuple[int, ...]:
         """`wide` as falling powers of two, which are the only sizes a Triton tensor has. Each gets an accumulator."""
         return tuple(1 << bit for bit in reversed(range(self.wide.bit_length())) if self.wide >> bit & 1)

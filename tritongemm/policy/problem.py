@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import gcd, prod
 from typing import Literal, NamedTuple
 
@@ -42,19 +43,19 @@ class Matrix:
         pitch = pitch or cols
         return cls(dtype, rows, cols, pitch, 1, tuple(prod(batch[i + 1 :]) * rows * pitch for i in range(len(batch))))
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return ITEMSIZE[self.dtype]
 
-    @property
+    @cached_property
     def transposed(self) -> "Matrix":
         return replace(self, rows=self.cols, cols=self.rows, row_stride=self.col_stride, col_stride=self.row_stride)
 
-    @property
+    @cached_property
     def column_major(self) -> bool:
         return self.row_stride == 1 and self.col_stride != 1
 
-    @property
+    @cached_property
     def line_alignment(self) -> int:
         """Bytes to which every contiguous row or column is aligned; one element where neither is contiguous."""
         if self.column_major:
@@ -63,16 +64,16 @@ class Matrix:
             return self.itemsize
         return gcd(self.base_alignment, self.itemsize * gcd(self.row_stride, *self.batch_strides))
 
-    @property
+    @cached_property
     def access_elements(self) -> int:
         """How many neighbours one access can take without being misaligned or crossing the edge."""
         return gcd(self.line_alignment // self.itemsize, self.rows if self.column_major else self.cols)
 
-    @property
+    @cached_property
     def tma_readable(self) -> bool:
         return self.line_alignment == WIDEST_ACCESS and self.row_stride != 0 and self.col_stride != 0
 
-    @property
+    @cached_property
     def tma_writable(self) -> bool:
         return self.tma_readable and not self.column_major and self.access_elements * self.itemsize == WIDEST_ACCESS
 
@@ -146,27 +147,27 @@ class Problem:
         unpacked = Matrix.dense(layout.dtype, (), layout.n, layout.k, layout.padded_k).transposed
         return replace(self, b=replace(unpacked, batch_strides=self.b.batch_strides), flat=layout)
 
-    @property
+    @cached_property
     def m(self) -> int:
         return self.a.rows
 
-    @property
+    @cached_property
     def n(self) -> int:
         return self.b.cols
 
-    @property
+    @cached_property
     def k(self) -> int:
         return self.a.cols
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         return self.a.dtype
 
-    @property
+    @cached_property
     def precision(self) -> str:
         return "tf32" if self.tf32 else self.dtype
 
-    @property
+    @cached_property
     def exact_fp32(self) -> bool:
         return self.precision == "fp32"
 
@@ -180,7 +181,7 @@ class Problem:
         """Whether an operand's factors change along K."""
         return any(scale.depth_stride for scale in self.scales or ())
 
-    @property
+    @cached_property
     def promoted(self) -> bool:
         """Whether each block of K is multiplied apart and then added in fp32. Plain int8 sums may wrap around."""
         if not self.scales:
@@ -188,17 +189,17 @@ class Problem:
         outgrows = self.k >= _INT32_DEPTH if self.dtype == "int8" else not self.fast_sums
         return outgrows or self.block_scaled
 
-    @property
+    @cached_property
     def coded(self) -> Layout | None:
         """The layout of a flat B that needs decoding. A plain one is read where it lies."""
         return self.flat if self.flat and self.flat.format != "plain" else None
 
-    @property
+    @cached_property
     def halves(self) -> int:
         """How many of B's columns make one of the output's."""
         return 2 if self.gated else 1
 
-    @property
+    @cached_property
     def batch_count(self) -> int:
         return prod(self.batch)
 
