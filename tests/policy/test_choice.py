@@ -11,6 +11,7 @@ from tritongemm.policy import Problem, choice, limits, target_named
 from tritongemm.policy.choice import choose, ranking
 from tritongemm.policy.copies import copied_bytes, workspace_bytes
 from tritongemm.policy.flat import Layout
+from tritongemm.policy.footprint import split_code
 from tritongemm.policy.portions import portions_of
 from tritongemm.policy.problem import Fusion, Matrix
 from tritongemm.policy.target import TARGETS
@@ -49,7 +50,8 @@ def test_fp32_needs_at_most_its_operands_and_half_again_and_at_most_a_gibibyte(p
 @pytest.mark.parametrize(("n", "k", "dtype"), [(4096, 4096, "bf16"), (50257, 768, "fp16"), (1024, 14336, "fp32")])
 def test_a_layer_has_at_most_eight_mainloops_for_two_thousand_rows(n, k, dtype):
     configs = (choose(Problem.dense(m, n, k, dtype), Fusion(), HOPPER) for m in range(1, 2001, 7))
-    assert len({replace(config, split_k=1, split_tail=False, cluster=False) for config in configs}) <= 8
+    unsplit = {"split_k": 1, "split_tail": False, "cluster": False}
+    assert len({(replace(each, **unsplit), split_code(each, each.split_k, each.cluster)) for each in configs}) <= 8
 
 
 def test_a_decoding_step_with_a_new_size_ranks_the_kernels_once(monkeypatch):

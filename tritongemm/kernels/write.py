@@ -22,10 +22,10 @@ class Job(NamedTuple):
     weight: Any  # the tall operand, if it is a flat weight
     scales: Any  # the `Factors` of A and of B, or nothing
     out: Exit
-    partials: Any
+    partials: Any  # None if the kernel cannot split K
     epilogue: Epilogue
     work: Work
-    clustered: Any  # split tiles are added inside a cluster, not through `partials`; None for ping-pong
+    clustered: Any  # split tiles are added inside a cluster, not through `partials`; None if the kernel cannot
     prefetch_steps: Any
     tiling: Tiling
 
@@ -174,7 +174,7 @@ def write(
     BAND: gl.constexpr,
 ) -> None:
     zero = unit >> 31  # keeps the compiler from hoisting every address of a part above the mainloop
-    if unit < job.work.whole:
+    if job.partials is None or unit < job.work.whole:
         write_whole(job, buffers, tile, slices, early, BAND)
     elif job.clustered is not None and job.clustered:
         cluster.wait_for_ring(job.tiling)

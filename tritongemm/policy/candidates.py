@@ -30,10 +30,17 @@ class Split(NamedTuple):
 
 
 class Form(NamedTuple):
-    """One compiled kernel. It serves every split."""
+    """A menu's entry as it is turned and trimmed for a problem."""
 
     entry: Entry
     config: Config
+
+
+class Kernel(NamedTuple):
+    """What is compiled once."""
+
+    form: Form
+    split_code: tuple[bool, bool]
 
 
 class Candidate(NamedTuple):
@@ -45,6 +52,10 @@ class Candidate(NamedTuple):
     @property
     def config(self) -> Config:
         return replace(self.form.config, **self.split._asdict())
+
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel(self.form, footprint.split_code(self.form.config, self.split.split_k, self.split.cluster))
 
 
 def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:

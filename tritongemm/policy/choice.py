@@ -7,7 +7,7 @@ from math import inf, prod
 from typing import Any
 
 from tritongemm.policy import rules
-from tritongemm.policy.candidates import Candidate, Form, forms, priced
+from tritongemm.policy.candidates import Candidate, Form, Kernel, forms, priced
 from tritongemm.policy.config import Config
 from tritongemm.policy.menu import Menu, hopper_menu
 from tritongemm.policy.problem import Fusion, Matrix, Problem
@@ -42,7 +42,8 @@ def shortlist(problem: Problem, fusion: Fusion, target: Target) -> list[Candidat
         return ranking(problem, fusion, target)
     rungs = _LADDER if problem.m > _LADDER[0] else _LADDER[:1]  # a decoding loop may bring a new N or K in every step
     kept = _kernels_for_layer(*_with_rows(problem, fusion, _LADDER[-1]), target, rungs)
-    return _ranked(kept, problem, fusion, target, hopper_menu())
+    ranked = _ranked(dict.fromkeys(kernel.form for kernel in kept), problem, fusion, target, hopper_menu())
+    return [each for each in ranked if each.kernel in kept]
 
 
 def _is_modelled(problem: Problem, target: Target) -> bool:
@@ -58,16 +59,16 @@ def _cost(candidate: Candidate) -> float:
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernels_for_layer(problem: Problem, fusion: Fusion, target: Target, ladder: tuple[int, ...]) -> list[Form]:
+def _kernels_for_layer(problem: Problem, fusion: Fusion, target: Target, ladder: tuple[int, ...]) -> list[Kernel]:
     """Drops the kernel that the ladder would miss least, until few enough are left. The lowest rung keeps its own."""
     rungs = [
-        {each.form: _cost(each) for each in reversed(ranking(*_with_rows(problem, fusion, rows), target))}
+        {each.kernel: _cost(each) for each in reversed(ranking(*_with_rows(problem, fusion, rows), target))}
         for rows in ladder
     ]
     kept = list(dict.fromkeys(min(costs, key=costs.__getitem__) for costs in rungs if costs))
 
-    def loss_without(dropped: Form) -> float:
-        return prod(min(costs.get(form, inf) for form in kept if form != dropped) for costs in rungs if costs)
+    def loss_without(dropped: Kernel) -> float:
+        return prod(min(costs.get(each, inf) for each in kept if each != dropped) for costs in rungs if costs)
 
     while len(kept) > _KERNELS_FOR_A_LAYER:
         kept.remove(min(kept[1:], key=loss_without))

@@ -53,6 +53,14 @@ def pieces_of(config: Config, problem: Problem) -> tuple[int, ...]:
     return (128, 128) if problem.a.itemsize == 1 and config.wide == 256 else config.pieces
 
 
+def split_code(config: Config, split_k: int, cluster: bool) -> tuple[bool, bool]:
+    """Whether the kernel that runs `config` with this split has the code to split K, and to do so in a cluster.
+
+    With one team it has both, and serves every split. Each of two teams has its own copy, which doubles a compile.
+    """
+    return (True, True) if config.teams == 1 else (split_k > 1, split_k > 1 and cluster)
+
+
 def kernel_name(config: Config, problem: Problem) -> str:
     """What a profile shows."""
     name = f"tg_{config.schedule}_{config.block_m}x{config.block_n}x{config.block_k}_{problem.precision}"

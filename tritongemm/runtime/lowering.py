@@ -29,6 +29,7 @@ from tritongemm.policy.footprint import (
     pieces_of,
     register_limit,
     residents,
+    split_code,
     sums_by_blocks,
 )
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
@@ -112,6 +113,7 @@ class Lowering:
         outs, bounded = outputs(problem, self.fusion), problem.ragged == "m"
         maps = (mapped(*each, problem.batch, staging.rows, staging.cols, bounded=bounded) for each in outs)
         clustered = config.cluster and self.units.split > 0
+        splits, clusters = split_code(config, config.split_k, config.cluster)
         transposes_tf32 = problem.tf32 and sources[0].transposed.value
         rereads = config.schedule == "paired" and len(config.pieces) > 1 and problem.a.itemsize > 1
         operands = (strided(problem.a, Slot.A), strided(problem.b, Slot.B))
@@ -121,10 +123,10 @@ class Lowering:
             self._weight,
             scales(problem),
             Exit(tuple(maps) if staging.by_tma else None, self._outs, Constant(staging)),
-            self._partials,
+            self._partials if splits else None,
             epilogue(self.fusion),
             self._work(),
-            None if config.schedule == "pingpong" else int(clustered),
+            int(clustered) if clusters else None,
             _PREFETCH_STEPS if config.wide <= 32 else 0,
             self._tiling(registers=problem.exact_fp32 or transposes_tf32 or rereads),
         )
