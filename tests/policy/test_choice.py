@@ -49,9 +49,12 @@ def test_fp32_needs_at_most_its_operands_and_half_again_and_at_most_a_gibibyte(p
 
 @pytest.mark.parametrize(("n", "k", "dtype"), [(4096, 4096, "bf16"), (50257, 768, "fp16"), (1024, 14336, "fp32")])
 def test_a_layer_has_at_most_eight_mainloops_for_two_thousand_rows(n, k, dtype):
-    configs = (choose(Problem.dense(m, n, k, dtype), Fusion(), HOPPER) for m in range(1, 2001, 7))
-    unsplit = {"split_k": 1, "split_tail": False, "cluster": False}
-    assert len({(replace(each, **unsplit), split_code(each, each.split_k, each.cluster)) for each in configs}) <= 8
+    def kernel(problem):
+        config = choose(problem, Fusion(), HOPPER)
+        unsplit = replace(config, split_k=1, split_tail=False, cluster=False)
+        return unsplit, split_code(config, problem, config.split_k, config.cluster)
+
+    assert len({kernel(Problem.dense(m, n, k, dtype)) for m in range(1, 2001, 7)}) <= 8
 
 
 def test_a_decoding_step_with_a_new_size_ranks_the_kernels_once(monkeypatch):

@@ -174,7 +174,7 @@ def write(
     BAND: gl.constexpr,
 ) -> None:
     zero = unit >> 31  # keeps the compiler from hoisting every address of a part above the mainloop
-    if job.partials is None or unit < job.work.whole:
+    if unit < job.work.whole:
         write_whole(job, buffers, tile, slices, early, BAND)
     elif job.clustered is not None and job.clustered:
         cluster.wait_for_ring(job.tiling)
@@ -183,7 +183,7 @@ def write(
             down, across = places_in(slices[index], row + zero, col)
             cluster.share_part(slices[index], down, across, job.tiling)
         cluster.add_shared_parts(job.out.strided, job.epilogue, job.work, unit, tile, job.tiling, BAND)
-    else:
+    elif job.partials is not None:
         for index in gl.static_range(len(slices)):
             row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
             down, across = places_in(slices[index], row + zero, col)
