@@ -189,6 +189,7 @@ def test_a_subclass_with_its_own_operators_reaches_our_kernels_through_enable(in
     assert_same((result.a, result.b), (F.linear(first, weight).relu(), F.linear(second, weight).relu()))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_jit_trace_records_the_product(integers):
     a, b = integers(8, 8), integers(8, 8)

@@ -1,7 +1,8 @@
 """Runs kernels in Triton's interpreter, after mending what it gets wrong.
 
-Unmended, it treats bf16 as the integers that store it, truncates where the GPU rounds, loses fp8's special values, and
-on Triton 3.6 with numpy 2.4 cannot loop to a run-time bound.
+Unmended, it treats bf16 as the integers that store it, truncates where the GPU rounds, loses fp8's special values,
+gives a comparison the type of its operands, which Triton 3.9 then refuses as a mask, and on Triton 3.6 with numpy 2.4
+cannot loop to a run-time bound.
 """
 
 import functools
@@ -81,8 +82,9 @@ def _mend() -> None:
 
     def binary(self: Any, left: Any, right: Any, operation: Any) -> Any:
         result = plain_binary(self, _widen(left), _widen(right), operation)
-        narrow = left.dtype.scalar == tl.bfloat16 and result.data.dtype != bool
-        return cast(self, result, left.dtype) if narrow else result
+        if result.data.dtype == bool:
+            return interpreter.TensorHandle(result.data, tl.int1)
+        return cast(self, result, left.dtype) if left.dtype.scalar == tl.bfloat16 else result
 
     def patch(tensor: Any, scope: Any) -> None:
         plain_patch(tensor, scope)
