@@ -41,6 +41,12 @@ def case(device):
     return case
 
 
+@pytest.fixture
+def v2(device):
+    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key("aten::_scaled_mm_v2", device.type.upper()):
+        pytest.skip("this torch has no F.scaled_mm on this device")
+
+
 def assert_left(function):
     """`function` gives under `enable()` what it gives without, be it a result or an error."""
 
@@ -76,6 +82,7 @@ def as_v2_takes_it(scale, block, is_b):
     return scale.T.contiguous().T if block == "1x128" else scale.T if is_b else scale
 
 
+@pytest.mark.usefixtures("v2")
 @pytest.mark.parametrize("blocks", PAIRS, ids=" by ".join)
 def test_the_functional_scaled_mm_arrives_with_its_own_layout_of_scales(case, device, blocks):
     a, b, scale_a, scale_b, exact = case(blocks, *((256, 384, 640) if device.type == "cuda" else (130, 136, 260)))
@@ -91,6 +98,7 @@ def test_the_functional_scaled_mm_arrives_with_its_own_layout_of_scales(case, de
         assert_same(result, product())
 
 
+@pytest.mark.usefixtures("v2")
 def test_the_functional_scaled_mm_writes_an_out(case, device):
     a, b, scale_a, scale_b, exact = case()
     out, recipe = nans(32, 48, device=device), [RECIPES["tensor"].value]
@@ -99,6 +107,7 @@ def test_the_functional_scaled_mm_writes_an_out(case, device):
     assert_same(out, exact.to(BF16))
 
 
+@pytest.mark.usefixtures("v2")
 def test_what_we_do_not_take_reaches_torch(case, device):
     a, b, scale_a, scale_b, _ = case()
     exponents = torch.ones(128, 4, device=device).to(torch.float8_e8m0fnu)
