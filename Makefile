@@ -15,11 +15,12 @@ demo: $(VENV)/requirements.installed
 test: $(VENV)/requirements-dev.installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
-# Compiles the kernels for real GPUs and inspects the code. Needs no GPU.
+# Compiles the kernels for real GPUs and inspects the code, then interprets a case of each regime. Needs no GPU.
 test-compile: $(VENV)/requirements-dev.installed $(TRITONS:%=$(VENV)/triton-%)
 	for version in $(TRITONS); do \
-		TRITON_INTERPRET=0 PYTHONPATH=$(abspath $(VENV))/triton-$$version \
-			$(BIN)/pytest --numprocesses auto --maxprocesses 4 tests/compile $(ARGS) || exit; \
+		export PYTHONPATH=$(abspath $(VENV))/triton-$$version; \
+		TRITON_INTERPRET=0 $(BIN)/pytest --numprocesses auto --maxprocesses 4 tests/compile $(ARGS) || exit; \
+		$(BIN)/pytest tests/benchmark/test_commands.py -k every_regime || exit; \
 	done
 
 lint: $(VENV)/requirements-dev.installed
