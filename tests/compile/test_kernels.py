@@ -56,6 +56,7 @@ ON_SOME = {
 ON_HOPPER = {
     "mid": plain(1024, 1024, 1024, "fp16", "tn"),
     "odd": plain(4097, 4097, 4097, "bf16", "nn"),
+    "few rows": plain(8, 1024, 4096),
     "skinny": plain(64, 64, 262144, "bf16", "tn"),
     "attention": plain(1024, 64, 1024, "bf16", "nn", 96),
     "stacks": plain(16, 16, 16, "bf16", "nn", 16384),
@@ -72,10 +73,13 @@ CASES += [(arch, name) for arch in ("sm90", "sm89", "sm100") for name in ON_SOME
 CASES += [(arch, name) for arch in ("sm80", "gfx942") for name in ("int8", "grouped")]
 
 
-def stack_bytes(kernel, folder):
+def dumped(kernel, folder, what):
     (folder / "kernel.cubin").write_bytes(kernel.asm["cubin"])
-    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"])
-    return int(re.search(rb"STACK:(\d+)", usage)[1])
+    return subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, what, folder / "kernel.cubin"], text=True)
+
+
+def stack_bytes(kernel, folder):
+    return int(re.search(r"STACK:(\d+)", dumped(kernel, folder, "-res-usage"))[1])
 
 
 def main_kernel(problem, fusion, config, target):
@@ -94,6 +98,7 @@ def test_the_chosen_kernel(arch, name, tmp_path):
         assert re.search(TENSOR_CORES.get(arch, "mma.sync"), kernel.asm["amdgcn" if target.is_amd else "ptx"])
     if config.on_hopper:
         assert kernel.metadata.shared <= footprint.shared_bytes(config, problem, target)
+        assert "BRA.U.ANY" not in dumped(kernel, tmp_path, "-sass")  # a loop over lanes, which are taken to differ
     if not target.is_amd:
         assert stack_bytes(kernel, tmp_path) <= ARGUMENT_BYTES
 

@@ -10,6 +10,13 @@ def _run(instructions: tl.constexpr) -> None:
 
 
 @triton.jit
+def warp_in_group() -> tl.tensor:
+    """From 0 to 3. The assembler knows it for the same in every lane only if it is called before any branch."""
+    code: tl.constexpr = "mov.u32 $0, %tid.x; bfe.u32 $0, $0, 5, 2; shfl.sync.idx.b32 $0, $0, 0, 31, -1;"
+    return tl.inline_asm_elementwise(code, "=r", [], dtype=tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
 def wait_for_earlier_kernels() -> None:
     """A dependent launch starts early. Until this returns it may prefetch, but neither read nor write memory."""
     _run("griddepcontrol.wait;")

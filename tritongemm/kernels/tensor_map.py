@@ -56,11 +56,15 @@ def coordinates(mapped: Mapped, tile: Tile, row: gl.tensor, col: gl.tensor, PLAN
 
 @triton.constexpr_function
 def _with_map(kernel: str, parameter: int, instruction: str) -> str:
-    """PTX in which one thread of a warpgroup runs `instruction`, with the map's address in `map`."""
+    """PTX in which one thread of each warp runs `instruction`, with the map's address in `map`.
+
+    If the assembler cannot prove a prefetch the same in every lane, it takes the whole kernel for divergent and keeps
+    it out of uniform registers. That doubles the instructions of a small tile's step.
+    """
     return (
-        "{ .reg .b64 map; .reg .b32 t; .reg .pred first; "
+        "{ .reg .b64 map; .reg .b32 lane; .reg .pred first; "
         f"mov.b64 map, {kernel}_param_{parameter}; cvta.param.u64 map, map; "
-        f"mov.u32 t, %tid.x; and.b32 t, t, 127; setp.eq.u32 first, t, 0; @first {instruction}; }} // $0"
+        f"elect.sync lane|first, -1; @first {instruction}; }} // $0"
     )
 
 
@@ -84,7 +88,7 @@ def prefetch_map(mapped: gl.tuple, KERNEL: gl.constexpr) -> None:
 
 @gluon.jit
 def prefetch_block(mapped: Mapped, tile: Tile, row: gl.tensor, col: gl.tensor, KERNEL: gl.constexpr) -> None:
-    """Start a block toward the L2. The map's box is one swizzle wide, so a block may take several."""
+    """Each warp starts a block toward the L2. The map's box is one swizzle wide, so a block may take several."""
     rank: gl.constexpr = len(mapped.map.block_shape)
     width: gl.constexpr = mapped.map.block_shape[rank - 1]
     box: gl.constexpr = max(mapped.map.layout.swizzle_byte_width, 16) * 8 // mapped.map.layout.element_bitwidth

@@ -26,7 +26,6 @@ class Job(NamedTuple):
     epilogue: Epilogue
     work: Work
     clustered: Any  # split tiles are added inside a cluster, not through `partials`; None if the kernel cannot
-    prefetch_steps: Any
     tiling: Tiling
 
 

@@ -40,8 +40,6 @@ from tritongemm.runtime.arguments import epilogue, mapped, mapped_words, outputs
 from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Slot
 from tritongemm.runtime.flat import flat_weight, unpack_call
 
-# Steps of weights that a decoding kernel prefetches. On an H200, 4 gain 2%; 16, or any in other kernels, lose.
-_PREFETCH_STEPS = 4
 _PACKED = {Slot.A: Slot.PACKED_A, Slot.B: Slot.PACKED_B}
 
 
@@ -127,7 +125,6 @@ class Lowering:
             epilogue(self.fusion),
             self._work(),
             int(clustered) if clusters else None,
-            _PREFETCH_STEPS if config.wide <= 32 else 0,
             self._tiling(registers=problem.exact_fp32 or transposes_tf32 or rereads),
         )
         sharing = residents(config, problem, self.target)
