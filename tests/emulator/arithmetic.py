@@ -70,6 +70,13 @@ def shift(group, operands, direction, kind):
     group.set_bits(operands[0], x << places if direction == "l" else x >> places)
 
 
+@instruction(r"shf\.([lr])\.wrap\.b32")
+def shift_through_two_words(group, operands, direction):
+    both = group.gather(operands[1:3], "b32").view(np.uint64).ravel()
+    places = (group.read(operands[3], "u32") % 32).astype(np.uint64)
+    group.set_bits(operands[0], (both << places >> 32 if direction == "l" else both >> places).astype(np.uint32))
+
+
 @instruction(rf"bfe\.{_INTEGER}")
 def extract_bits(group, operands, kind):
     start, length, width = int(operands[2]), int(operands[3]), int(kind[1:])

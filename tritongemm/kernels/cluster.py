@@ -9,6 +9,7 @@ from triton.experimental.gluon import language as gl
 
 from tritongemm.kernels import ptx
 from tritongemm.kernels.compat import team_barrier
+from tritongemm.kernels.division import divide
 from tritongemm.kernels.epilogue import Epilogue, finish_and_store
 from tritongemm.kernels.schedule import Tile, Tiling, Work
 
@@ -44,8 +45,8 @@ def add_shared_parts(
     per_row: gl.constexpr = tiling.n // tiling.halves // 4
     total = gl.minimum(work.m - tile.row, tiling.m) * per_row
     lanes = gl.arange(0, 4, gl.SliceLayout(0, layout))[None, :]
-    share = gl.cdiv(total, work.parts * tiling.teams * 8) * 8
-    begin = (unit % work.parts * tiling.teams + TEAM) * share
+    share = divide(gl.cdiv(total, tiling.teams * 8) + work.parts.value - 1, work.parts)[0] * 8
+    begin = (divide(unit, work.parts)[1] * tiling.teams + TEAM) * share
     end = gl.minimum(begin + share, total)
     ptx.cluster_barrier()
     for first in range(begin, end, count):
@@ -56,7 +57,8 @@ def add_shared_parts(
             index = down * (tiling.n + PADDING) + half * per_row * 4 + across
             sums = ptx.load_from_peer(index, 0, quads < end).to(dtype, bitcast=True)
             for peer in gl.static_range(1, MOST_PARTS):
-                sums += ptx.load_from_peer(index, peer, (quads < end) & (peer < work.parts)).to(dtype, bitcast=True)
+                live = (quads < end) & (peer < work.parts.value)
+                sums += ptx.load_from_peer(index, peer, live).to(dtype, bitcast=True)
             halves += (sums,)
         rows, cols = gl.where(quads < end, tile.row + down, work.m), gl.multiple_of(tile.col, 8) + across
         finish_and_store(halves, outs, epilogue, work, tile.at, rows, cols)

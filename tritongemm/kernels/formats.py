@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels import ptx
+from tritongemm.kernels.division import divide
 from tritongemm.kernels.epilogue import Strided, pointers
 from tritongemm.kernels.pairs import add, and_or, fma, halves, power_of_two, twice
 from tritongemm.kernels.schedule import Work
@@ -89,10 +90,10 @@ def add_outliers(
 
     The parts of a split tile take turns, whatever their share of K.
     """
-    parts = tl.where(unit < work.whole, 1, work.parts)
+    parts = tl.where(unit < work.whole, 1, work.parts.value)
     start, end, most = outliers_of(weight, stored)
     together: tl.constexpr = 4 if sums.shape[1] <= 32 else 1  # turns, whose loads then wait side by side
-    for turn in range(tl.maximum(unit - work.whole, 0) % parts, most, parts * together):
+    for turn in range(divide(tl.maximum(unit - work.whole, 0), work.parts)[1], most, parts * together):
         entries, inputs = (), ()  # type: tl.tuple, tl.tuple
         for each in tl.static_range(together):
             index = start + turn + each * parts

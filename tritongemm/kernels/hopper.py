@@ -79,12 +79,11 @@ def consume(
     paired: gl.constexpr = job.tiling.band < job.sources[0].rows
     pingpong: gl.constexpr = job.tiling.teams == 2 and not paired
     band: gl.constexpr = TEAM if paired else 0
-    stage, phase = gl.to_tensor(0), gl.to_tensor(0)
+    stage, phase, taken = gl.to_tensor(0), gl.to_tensor(0), gl.to_tensor(0)
     ptx.wait_for_earlier_kernels()
     for unit in range(gl.program_id(0), unit_count(job.work, job.tiling, warp_lanes()), gl.num_programs(0)):
         tile, first, steps = unit_of(job.work, unit, job.tiling, warp_lanes())
         gl.assume(steps > 0)
-        taken = unit // gl.num_programs(0)
         if not pingpong or taken % 2 == TEAM:
             early = early_terms(job, tile, band)
             if pingpong:
@@ -106,6 +105,7 @@ def consume(
                 slices = fp32_slices(job, sums[0], tile, first, steps, band)
             write(job, buffers, unit, tile, slices, early, band)
         stage, phase = advance(ring, stage, phase, steps)
+        taken += 1
     drain(job.out)
 
 

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels import fp32, given_name, ptx
+from tritongemm.kernels.division import Divisor, divide
 from tritongemm.kernels.epilogue import Strided, pointers
 from tritongemm.kernels.schedule import batch_position
 
@@ -18,6 +19,8 @@ class Repack(NamedTuple):
     batch: tuple[Any, ...]
     height: Any
     width: Any
+    across: Divisor  # blocks in a matrix's width
+    down: Divisor
     programs: Any
     rows: Any  # of a program's block
     cols: Any
@@ -26,16 +29,15 @@ class Repack(NamedTuple):
 
 @triton.jit
 def copy_block(job: Repack, index: tl.tensor) -> None:
-    across, down = tl.cdiv(job.width, job.cols), tl.cdiv(job.height, job.rows)
+    down, across = divide(index, job.across)
     at = ()  # type: tl.tuple
     if len(job.batch) > 0:
-        at = batch_position(job.batch, index // (across * down))
-    rows = (index // across % down * job.rows + tl.arange(0, job.rows))[:, None]
-    cols = (index % across * job.cols + tl.arange(0, job.cols))[None, :]
+        matrix, down = divide(down, job.down)
+        at = batch_position(job.batch, matrix)
+    rows = (down * job.rows + tl.arange(0, job.rows))[:, None]
+    cols = (across * job.cols + tl.arange(0, job.cols))[None, :]
     x = tl.load(pointers(job.source, at, rows, cols), (rows < job.height) & (cols < job.width), 0.0)
-    inside = (rows < job.height) & (
-        cols < job.copy.row_stride
-    )  # bounded by the padded width, stores stay 16 bytes wide
+    inside = (rows < job.height) & (cols < job.copy.row_stride)  # by the padded width, so stores stay 16 bytes wide
     if job.pieces:
         pieces = fp32.pieces(x)
         for piece in tl.static_range(3):

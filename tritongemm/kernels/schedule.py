@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
+from tritongemm.kernels.division import Divisor, divide
 from tritongemm.kernels.groups import find_group
 
 
@@ -29,6 +30,14 @@ class Tiling(NamedTuple):
     early_addend: Any
 
 
+class Grid(NamedTuple):
+    """Tiles are numbered down a group of rows, then across, so that a wave covers a squarish block of the output."""
+
+    per_matrix: Divisor
+    per_group: Divisor
+    last_height: Divisor  # the rows of tiles after the last whole group, or 1 if there are none
+
+
 class Work(NamedTuple):
     """The first `whole` tiles are one unit each. The other `split` are cut into `parts` runs of `span` steps.
 
@@ -41,8 +50,9 @@ class Work(NamedTuple):
     k: Any
     whole: Any
     split: Any
-    parts: Any
+    parts: Divisor
     span: Any
+    grid: Grid
     offsets: Any
     last: tuple[Any, ...]  # the last tile's row and column, if it may step back from the edges
 
@@ -63,7 +73,7 @@ def unit_count(work: Work, tiling: Tiling, lanes: tl.tensor) -> tl.tensor:
         bands = find_group(work.offsets, work.batch[0], work.m, work.m * 0, lanes, tiling.m).all_bands
         return bands * tl.cdiv(work.n, tiling.n)
     else:
-        return work.whole + work.split * work.parts
+        return work.whole + work.split * work.parts.value
 
 
 @triton.jit
@@ -75,8 +85,9 @@ def unit_of(work: Work, index: tl.tensor, tiling: Tiling, lanes: tl.tensor) -> t
     else:
         number, first, steps = index, index * 0, tl.cdiv(work.k, tiling.k)
         if index >= work.whole:
-            number = work.whole + (index - work.whole) // work.parts
-            first = (index - work.whole) % work.parts * work.span
+            number, part = divide(index - work.whole, work.parts)
+            number += work.whole
+            first = part * work.span
             steps = tl.minimum(steps - first, work.span)
         return tile_of(work, number, tiling.m, tiling.n // tiling.halves, tiling.group), first * tiling.k, steps
 
@@ -93,7 +104,9 @@ def _tile_in_group(work: Work, number: tl.tensor, tiling: Tiling, lanes: tl.tens
         group = find_group(work.offsets, work.batch[0], work.m, number // cols, lanes, tiling.m)
         rows = tl.cdiv(group.end - group.start, tiling.m)
         number -= group.first_band * cols
-        down, across = _walk(number, tl.maximum(rows, number // cols + 1), cols, tiling.group)
+        walked = tl.maximum(rows, number // cols + 1)
+        last_height = Divisor(tl.maximum(walked % tiling.group, 1), None, None)
+        down, across = _walk(number, walked, work.grid.per_group, last_height, tiling.group)
         row = tl.where(number < rows * cols, group.start + down * tiling.m, group.end)
         at = (tl.minimum(group.number, work.batch[0] - 1),)
         depth = tl.where(group.number < work.batch[0], 0, tl.cdiv(work.k, tiling.k)) * tiling.k
@@ -102,13 +115,11 @@ def _tile_in_group(work: Work, number: tl.tensor, tiling: Tiling, lanes: tl.tens
 
 @triton.jit
 def tile_of(work: Work, number: tl.tensor, block_m: tl.constexpr, block_n: tl.constexpr, group: tl.constexpr) -> Tile:
-    rows, cols = tl.cdiv(work.m, block_m), tl.cdiv(work.n, block_n)
     at = ()  # type: tl.tuple
     if len(work.batch) > 0:
-        matrix = number // (rows * cols)
-        number -= matrix * (rows * cols)
+        matrix, number = divide(number, work.grid.per_matrix)
         at = batch_position(work.batch, matrix)
-    down, across = _walk(number, rows, cols, group)
+    down, across = _walk(number, tl.cdiv(work.m, block_m), work.grid.per_group, work.grid.last_height, group)
     return Tile(at, _start(work, down * block_m, 0), _start(work, across * block_n, 1), work.m, work.k)
 
 
@@ -118,12 +129,15 @@ def _start(work: Work, place: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _walk(number: tl.tensor, rows: tl.tensor, cols: tl.tensor, group: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Tiles are numbered down `group` rows, then across, so that a wave covers a squarish block of the output."""
-    band = number // cols // group * group
-    height = tl.minimum(rows - band, group)
-    number -= band * cols
-    return band + number % height, number // height
+def _walk(
+    number: tl.tensor, rows: tl.tensor, per_group: Divisor, last_height: Divisor, group: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """A tile's place down and across the `Grid`."""
+    above, number = divide(number, per_group)
+    top = above * group
+    across, down = divide(number, last_height)
+    in_last = rows - top < group
+    return top + tl.where(in_last, down, number % group), tl.where(in_last, across, number // group)
 
 
 @triton.jit

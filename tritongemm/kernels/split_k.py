@@ -57,15 +57,15 @@ def add_parts(
     size = (block_m * per_row).to(tl.int64) * (4 * HALVES)
     parts = tl.arange(0, PARTS)[:, None, None]
     place = quads // per_row * per_row * (4 * HALVES) + across
-    source = partials + (number * work.parts + parts) * size + place[None, :, :]
+    source = partials + (number * work.parts.value + parts) * size + place[None, :, :]
     if DEPENDENT:
         ptx.let_next_kernel_start()
         ptx.wait_for_earlier_kernels()
     halves = ()  # type: tl.tuple
     for half in tl.static_range(HALVES):
         sums = tl.zeros((PARTS, QUADS, 4), partials.dtype.element_ty)
-        for first in range(0, work.parts, PARTS):
-            live = (parts < work.parts - first) & (rows < work.m)[None, :, :]
+        for first in range(0, work.parts.value, PARTS):
+            live = (parts < work.parts.value - first) & (rows < work.m)[None, :, :]
             sums += tl.load(source + first * size + half * per_row * 4, live, 0)
         halves += (tl.sum(sums, 0),)
     finish_and_store(halves, outs, epilogue, work, tile.at, rows, tl.multiple_of(tile.col, 8) + across)

@@ -7,11 +7,12 @@ from typing import Any
 
 import triton.language as tl
 
+from tritongemm.kernels.division import divisor
 from tritongemm.kernels.flat import flat_gemm
 from tritongemm.kernels.hopper import hopper_gemm
 from tritongemm.kernels.portable import portable_gemm
 from tritongemm.kernels.repack import Repack, repack
-from tritongemm.kernels.schedule import Tiling, Work
+from tritongemm.kernels.schedule import Grid, Tiling, Work
 from tritongemm.kernels.split_k import add_parts
 from tritongemm.kernels.stacked import stacked_gemm
 from tritongemm.kernels.staged import Exit
@@ -195,8 +196,15 @@ class Lowering:
         m, n, k = (Integer(sizes[name], 32, divisors[name]) for name in "mnk")
         offsets = Pointer(Slot.OFFSETS, "int32", 4) if problem.ragged else None
         corner = tuple(Integer(at, 32, CORNER_GRAIN) for at in last_corner(self.config, problem, self.fusion))
-        cut = (units.whole, units.split, units.parts, units.span)
-        return Work(problem.batch, m, n, k, *cut, offsets, corner if self.config.on_hopper else ())
+        cut = (units.whole, units.split, divisor(units.parts), units.span)
+        return Work(problem.batch, m, n, k, *cut, self._grid(), offsets, corner if self.config.on_hopper else ())
+
+    def _grid(self) -> Grid:
+        """No tile's number reaches the count of units, so that count serves for any larger divisor."""
+        config = self.config
+        rows, cols = cdiv(self.problem.m, config.block_m), cdiv(self.problem.n, config.block_n)
+        sizes = (rows * cols, config.group_m * cols, rows % config.group_m or 1)
+        return Grid(*(divisor(min(size, self.units.count)) for size in sizes))
 
 
 def _repack_job(copy: Copy, slot: Slot) -> Repack:
@@ -204,12 +212,15 @@ def _repack_job(copy: Copy, slot: Slot) -> Repack:
     elements = 8192 // source.itemsize  # for each program
     cols = 64 if source.column_major or source.cols <= 64 else 1024 if source.cols > 2048 else 256
     rows = elements // cols
+    across, down = cdiv(source.cols, cols), cdiv(source.rows, rows)
     return Repack(
         strided(source, slot),
         strided(copy.copy, _PACKED[slot]),
         copy.batch,
         Integer(source.rows, 32, source.access_elements if source.column_major else 1),
         Integer(source.cols, 32, 1 if source.column_major else source.access_elements),
-        prod(copy.batch) * cdiv(source.rows, rows) * cdiv(source.cols, cols),
+        divisor(across),
+        divisor(down),
+        prod(copy.batch) * down * across,
         *map(Constant, (rows, cols, copy.planes > 1)),
     )
