@@ -64,15 +64,20 @@ def block_product(
     ring: Ring,
     stage: gl.tensor,
     like: gl.tensor,
+    earlier: gl.tuple,
     BLOCK: gl.constexpr,
     PIECE: gl.constexpr,
     BAND: gl.constexpr,
 ) -> gl.tensor:
+    """Two pieces of 128 have registers for one product, so the second is made to overwrite the first."""
     tall, wide = tall_block(job.sources, ring, stage, job.tiling, BAND), wide_block(job.sources, ring, stage, PIECE)
     if job.tiling.k > SCALE_BLOCK:
         tall, wide = tall.slice(BLOCK * SCALE_BLOCK, SCALE_BLOCK, 1), wide.slice(BLOCK * SCALE_BLOCK, SCALE_BLOCK)
-    unused = gl.full(like.shape, 0, gl.int32 if tall.dtype.is_int() else gl.float32, like.type.layout)
-    return warpgroup_mma_wait(0, (warpgroup_mma(tall, wide, unused, use_acc=False, is_async=True),))
+    if PIECE > 0 and earlier[PIECE - 1].shape[1] == like.shape[1]:
+        into, adds = earlier[PIECE - 1], stage < 0  # never, but the assembler cannot tell
+    else:
+        into, adds = gl.full(like.shape, 0, gl.int32 if tall.dtype.is_int() else gl.float32, like.type.layout), False
+    return warpgroup_mma_wait(0, (warpgroup_mma(tall, wide, into, use_acc=adds, is_async=True),))
 
 
 @gluon.jit
@@ -95,12 +100,12 @@ def by_blocks(
             factors = step_factors(job, tile, sums, first + step * job.tiling.k, BAND)
         mbarrier.wait(ring.full.index(stage), phase)
         for block in gl.static_range(len(current)):
-            added = ()  # type: gl.tuple
+            products, added = (), ()  # type: gl.tuple, gl.tuple
             for piece in gl.static_range(len(sums)):
-                product = block_product(job, ring, stage, sums[piece], block, piece, BAND)
+                products += (block_product(job, ring, stage, sums[piece], products, block, piece, BAND),)
                 if block == len(current) - 1 and piece == len(sums) - 1:
                     mbarrier.arrive(ring.empty.index(stage))
-                added += (promote(sums[piece], product, current[block][piece]),)
+                added += (ptx.by_now(promote(sums[piece], products[piece], current[block][piece])),)
             sums = added
         stage, phase = next_stage(ring, stage, phase)
     return sums

@@ -17,6 +17,12 @@ def warp_in_group() -> tl.tensor:
 
 
 @triton.jit
+def by_now(x: tl.tensor) -> tl.tensor:
+    """The same fp32 values, which the compiler must work out before any later product or barrier."""
+    return tl.inline_asm_elementwise("mov.f32 $0, $1;", "=f,f", [x], dtype=tl.float32, is_pure=False, pack=1)
+
+
+@triton.jit
 def wait_for_earlier_kernels() -> None:
     """A dependent launch starts early. Until this returns it may prefetch, but neither read nor write memory."""
     _run("griddepcontrol.wait;")

@@ -57,9 +57,8 @@ def split_code(config: Config, problem: Problem, split_k: int, cluster: bool) ->
     """Whether the kernel that runs `config` with this split has the code to split K, and to do so in a cluster.
 
     With one team it has both, and serves every split. Each of two teams has its own copy, which slows a compile.
-    Promoted sums keep it all the same: without it the assembler overlaps their pieces, and spills in the mainloop.
     """
-    return (True, True) if config.teams == 1 or problem.promoted else (split_k > 1, split_k > 1 and cluster)
+    return (True, True) if config.teams == 1 else (split_k > 1, split_k > 1 and cluster)
 
 
 def kernel_name(config: Config, problem: Problem) -> str:
