@@ -68,6 +68,11 @@ def test_block_scales(device):
     eight_bit.test_a_gated_layer_on_block_scales(config, device)
 
 
+def test_a_second_piece_overwrites_the_first_ones_product(device):
+    config, dtypes = Config(128, 256, 128, 4, 3, "paired"), (eight_bit.E4M3,) * 2
+    eight_bit.test_every_factor_meets_its_own_codes(config, dtypes, (eight_bit.STRIPS, eight_bit.BLOCKS), 400, device)
+
+
 def test_integers_in_a_cluster(device):
     config = Config(32, 64, 128, 4, 4, "cooperative", split_k=2, cluster=True, swap=True)
     eight_bit.test_integers_are_exact_past_what_fp32_holds(config, False, device)

@@ -52,7 +52,7 @@ def test_a_layer_has_at_most_eight_mainloops_for_two_thousand_rows(n, k, dtype):
     def kernel(problem):
         config = choose(problem, Fusion(), HOPPER)
         unsplit = replace(config, split_k=1, split_tail=False, cluster=False)
-        return unsplit, split_code(config, problem, config.split_k, config.cluster)
+        return unsplit, split_code(config, config.split_k, config.cluster)
 
     assert len({kernel(Problem.dense(m, n, k, dtype)) for m in range(1, 2001, 7)}) <= 8
 

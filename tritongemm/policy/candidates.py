@@ -117,7 +117,7 @@ def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Pr
         workspace = 0 if split.cluster else 4 * units.split * units.parts * config.block_m * config.block_n
         if units.parts == split.split_k and (workspace <= room or problem.batch_invariant):
             placed = spread(demand, units, split.cluster, target)
-            kernel = Kernel(form, footprint.split_code(config, problem, split.split_k, split.cluster))
+            kernel = Kernel(form, footprint.split_code(config, split.split_k, split.cluster))
             yield Candidate(kernel, split, placed, times(placed, gpu, entry.prices))
 
 

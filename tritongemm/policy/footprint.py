@@ -53,7 +53,7 @@ def pieces_of(config: Config, problem: Problem) -> tuple[int, ...]:
     return (128, 128) if problem.a.itemsize == 1 and config.wide == 256 else config.pieces
 
 
-def split_code(config: Config, problem: Problem, split_k: int, cluster: bool) -> tuple[bool, bool]:
+def split_code(config: Config, split_k: int, cluster: bool) -> tuple[bool, bool]:
     """Whether the kernel that runs `config` with this split has the code to split K, and to do so in a cluster.
 
     With one team it has both, and serves every split. Each of two teams has its own copy, which slows a compile.

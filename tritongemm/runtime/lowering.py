@@ -112,7 +112,7 @@ class Lowering:
         outs, bounded = outputs(problem, self.fusion), problem.ragged == "m"
         maps = (mapped(*each, problem.batch, staging.rows, staging.cols, bounded=bounded) for each in outs)
         clustered = config.cluster and self.units.split > 0
-        splits, clusters = split_code(config, problem, config.split_k, config.cluster)
+        splits, clusters = split_code(config, config.split_k, config.cluster)
         transposes_tf32 = problem.tf32 and sources[0].transposed.value
         rereads = config.schedule == "paired" and len(config.pieces) > 1 and problem.a.itemsize > 1
         operands = (strided(problem.a, Slot.A), strided(problem.b, Slot.B))
