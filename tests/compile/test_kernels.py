@@ -16,7 +16,7 @@ from tritongemm.runtime.lowering import Lowering
 HOPPER = target_named("sm90")
 TENSOR_CORES = {"sm90": "wgmma|mma.sync", "sm100": "tcgen05.mma|mma.sync", "gfx942": "v_mfma"}
 # Triton keeps some of a warp-specialized kernel's arguments on the stack, outside its mainloop.
-ARGUMENT_BYTES = 160
+ARGUMENT_BYTES = 128
 
 
 def layer(m, n, k, activation, dtype="bf16", **options):
