@@ -103,6 +103,11 @@ def test_the_chosen_kernel(arch, name, tmp_path):
         assert stack_bytes(kernel, tmp_path) <= ARGUMENT_BYTES
 
 
+def test_two_teams_that_prefetch_stay_in_uniform_registers(tmp_path):
+    config = Config(32, 128, 64, 4, 4, "paired", swap=True)
+    assert "BRA.U.ANY" not in dumped(main_kernel(*plain(52, 5232, 720, "fp32"), config, HOPPER), tmp_path, "-sass")
+
+
 def test_an_activation_after_a_scale_is_compiled_in():
     """Triton 3.6 loses constants that lie deep in a tuple, unless the runtime mends it."""
     problem, _ = plain(256, 256, 256)

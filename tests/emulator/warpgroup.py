@@ -30,7 +30,7 @@ class Warpgroup:
         self.program, self.kernel, self.first = program, program.grid.kernel, first
         self.size = min(128, self.kernel.threads - first)
         self.warp, self.lane = np.divmod(np.arange(self.size), 32)
-        self.registers = {"%tid.x": first + np.arange(self.size), "%laneid": self.lane}
+        self.registers = {"%tid.x": first + np.arange(self.size), "%laneid": self.lane, "%warpid": self.warp}
         self.everyone = self.active = np.ones(self.size, bool)
         self.copies, self.stores, self.products = InFlight(), InFlight(), InFlight()
         self.may_touch_memory = not program.grid.dependent

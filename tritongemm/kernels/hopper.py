@@ -41,7 +41,6 @@ def first_rows(job: Job, tile: Tile) -> gl.tuple:
 def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
     grain: gl.constexpr = job.tiling.grain if job.tiling.grain else job.tiling.m
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
-    warp = ptx.warp_in_group()
     if job.tiling.ragged is not None:
         ptx.wait_for_earlier_kernels()
     for unit in range(gl.program_id(0), unit_count(job.work, job.tiling, warp_lanes()), gl.num_programs(0)):
@@ -51,7 +50,7 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
             # Four steps of a decoding kernel's weights set out for the L2 while the kernel before this one ends.
             # On an H200 that gains 2%. Sixteen steps lose, and so do any in other kernels.
             if job.tiling.swap and job.tiling.m <= 32:
-                step = gl.minimum(warp, steps - 1)
+                step = gl.minimum(ptx.warp_slot() & 3, steps - 1)
                 prefetch_block(job.sources[0], tile, rows[0], first + step * job.tiling.k, NAME)
             if job.sources[0].packed > 1:
                 prefetch_side(job.weight, gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])))

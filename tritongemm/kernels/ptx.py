@@ -10,10 +10,12 @@ def _run(instructions: tl.constexpr) -> None:
 
 
 @triton.jit
-def warp_in_group() -> tl.tensor:
-    """From 0 to 3. The assembler knows it for the same in every lane only if it is called before any branch."""
-    code: tl.constexpr = "mov.u32 $0, %tid.x; bfe.u32 $0, $0, 5, 2; shfl.sync.idx.b32 $0, $0, 0, 31, -1;"
-    return tl.inline_asm_elementwise(code, "=r", [], dtype=tl.int32, is_pure=False, pack=1)
+def warp_slot() -> tl.tensor:
+    """Unlike a number made from the thread's, the assembler knows this for the same in every lane.
+
+    It may change when a warp is rescheduled, so no result may depend on it.
+    """
+    return tl.inline_asm_elementwise("mov.u32 $0, %warpid;", "=r", [], dtype=tl.int32, is_pure=False, pack=1)
 
 
 @triton.jit
