@@ -58,18 +58,23 @@ def main() -> None:
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(WIDTH, WIDTH * ranks), nn.GELU(), nn.Linear(WIDTH * ranks, WIDTH)).to(device)
     x = torch.randn(ROWS_PER_RANK * ranks, WIDTH, device=device)
-    expected = train(copy.deepcopy(model), x)
 
+    results = []
     tg.enable(force=True)  # each rank is a process, and switches for itself
     for strategy in strategies:
         before = tg.stats()["taken"]
         # Tensor parallelism shares out the weights; the other two share out the rows.
         loss = train(spread(copy.deepcopy(model), strategy, mesh), x if strategy == "tp" else x.chunk(ranks)[rank])
         dist.all_reduce(loss)
-        if rank == 0:
-            taken = tg.stats()["taken"] - before
-            print(f"{strategy}: loss {loss / ranks:.6f}, one process on torch {expected:.6f}, {taken} products ours")
+        results.append((strategy, loss / ranks, tg.stats()["taken"] - before))
+    tg.disable()
     dist.destroy_process_group()
+
+    # This comes last because gloo may abort a process that exits right after a collective.
+    expected = train(model, x)
+    if rank == 0:
+        for strategy, loss, taken in results:
+            print(f"{strategy}: loss {loss:.6f}, one process on torch {expected:.6f}, {taken} products ours")
 
 
 if __name__ == "__main__":
