@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
+from tritongemm.policy.problem import cdiv
+
 
 class Divisor(NamedTuple):
     """`reciprocal` is 2**shift / value, rounded up. Both are None where only the device knows the value."""
@@ -17,7 +19,7 @@ class Divisor(NamedTuple):
 def divisor(value: int) -> Divisor:
     """Exact for dividends from 0 to 2**31 - 1. The reciprocal's 32 bits are passed as a signed number."""
     shift = 31 + (value - 1).bit_length()
-    return Divisor(value, -(-(2**shift) // value) - 2**32, shift)
+    return Divisor(value, cdiv(2**shift, value) - 2**32, shift)
 
 
 @triton.jit

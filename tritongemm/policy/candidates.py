@@ -44,18 +44,18 @@ class Kernel(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    kernel: Kernel
+    form: Form
     split: Split
     demand: Demand
     times: Times
 
     @property
-    def form(self) -> Form:
-        return self.kernel.form
-
-    @property
     def config(self) -> Config:
         return replace(self.form.config, **self.split._asdict())
+
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel(self.form, footprint.split_code(self.form.config, self.split.split_k, self.split.cluster))
 
 
 def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:
@@ -117,8 +117,7 @@ def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Pr
         workspace = 0 if split.cluster else 4 * units.split * units.parts * config.block_m * config.block_n
         if units.parts == split.split_k and (workspace <= room or problem.batch_invariant):
             placed = spread(demand, units, split.cluster, target)
-            kernel = Kernel(form, footprint.split_code(config, split.split_k, split.cluster))
-            yield Candidate(kernel, split, placed, times(placed, gpu, entry.prices))
+            yield Candidate(form, split, placed, times(placed, gpu, entry.prices))
 
 
 def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps: int) -> Iterator[Split]:
