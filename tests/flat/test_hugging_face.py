@@ -104,6 +104,16 @@ def test_load_opens_plain_and_converted_folders(device, tmp_path, kind, format):
             transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "converted")
 
 
+def test_records_are_never_saved_joined(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.NomicBertConfig(vocab_size=64, **sizes)  # its files hold Q, K and V as one
+    model = tg.convert(transformers.AutoModel.from_config(config, dtype=torch.bfloat16), "int8")
+    with pytest.raises(RuntimeError, match="save_original_format=False"):
+        model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, save_original_format=False)
+    assert_same_state(tg.load(tmp_path, device="cpu"), model)
+
+
 def test_an_fp32_folder_needs_a_dtype(tmp_path):
     model = tiny("gpt2").float()
     model.save_pretrained(tmp_path)

@@ -82,6 +82,7 @@ def test_the_weight_reads_as_a_tensor(device):
     assert torch.equal(layer.weight.data.T[3:], before.T[3:])
     assert torch.equal(layer.weight.float().add_(1), before.float() + 1)
     assert torch.equal(copy.deepcopy(layer.weight), before)
+    assert layer.weight.detach().cpu().tolist() == before.tolist()
     with on_our_kernels(calls=2):
         assert torch.equal(nn.functional.linear(x, layer.weight, layer.bias), layer(x))
 
@@ -99,7 +100,6 @@ WRITES = {
     "assign": lambda layer: setattr(layer, "weight", nn.Parameter(randn(192, 64))),
     "train": lambda layer: layer.weight.requires_grad_(),
     "set requires_grad": lambda layer: setattr(layer.weight, "requires_grad", True),
-    "cast": lambda layer: layer.float(),
     "compiled": lambda layer: torch.compile(lambda: layer.weight.mul_(2), backend="eager")(),
 }
 
@@ -114,9 +114,65 @@ def test_a_write_raises_and_changes_nothing(write, mode):
     assert torch.equal(layer.flat.unshuffle(), before)
 
 
-def test_a_write_to_the_state_dicts_copy_raises():
-    with pytest.raises(RuntimeError, match="Inplace update"):
-        tg.convert(mlp()).state_dict()["0.weight"].zero_()
+ENTRY_WRITES = {
+    "in place": lambda entry: entry.mul_(2),
+    "data": lambda entry: entry.data.zero_(),
+    "index": lambda entry: entry.__setitem__(0, 1),
+    "view of a view": lambda entry: entry.detach().t().chunk(2)[1].zero_(),
+    "out": lambda entry: torch.neg(entry, out=entry),
+    "foreach": lambda entry: torch._foreach_zero_([entry]),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("write", ENTRY_WRITES)
+def test_a_write_to_the_state_dict_reaches_the_layer(write, mode):
+    plain = mlp()
+    converted = tg.convert(copy.deepcopy(plain))
+    with mode():
+        for model in (plain, converted):
+            ENTRY_WRITES[write](model.state_dict()["0.weight"])
+    assert torch.equal(converted[0].weight, plain[0].weight)
+
+
+def test_a_write_that_damages_a_record_raises():
+    model = tg.convert(mlp(), "int8")
+    before = model[0].words.clone()
+    with pytest.raises(ValueError, match="damaged"):
+        model.state_dict()["0.weight"].data[100:].zero_()
+    assert torch.equal(model[0].words, before)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.parametrize("format", [None, "int4"])
+def test_a_distributed_checkpoint_loads_in_place(tmp_path, format):
+    checkpoint = pytest.importorskip("torch.distributed.checkpoint")
+    model, other = tg.convert(mlp(), format), tg.convert(mlp(), format)
+    checkpoint.save(model.state_dict(), checkpoint_id=tmp_path)
+    checkpoint.load(other.state_dict(), checkpoint_id=tmp_path)
+    assert torch.equal(other[0].words, model[0].words)
+
+
+def test_state_can_be_assigned_to_a_model_on_the_meta_device():
+    model, x = tg.convert(mlp()), randn(3, 64)
+    for other in (mlp("meta"), tg.convert(mlp()).to("meta")):
+        other.load_state_dict(model.state_dict(), assign=True)
+        assert_close(other(x), model(x))
+
+
+def test_a_cast_unconverts_and_leaves_a_model_that_works():
+    plain, x = nn.Sequential(nn.LayerNorm(64).bfloat16(), mlp()), randn(3, 64, dtype=torch.float32)
+    model = tg.convert(copy.deepcopy(plain), "lossless").type(torch.bfloat16)
+    assert torch.equal(model[1][0].weight, plain[1][0].weight) and flat_names(model)
+    with pytest.warns(UserWarning, match="unconverts"):
+        model.float()
+    assert torch.equal(model(x), plain.float()(x))
+
+
+def test_a_forward_that_a_hook_has_kept_outlives_unconvert():
+    layer, x = tg.convert(mlp())[0], randn(3, 64)
+    kept = layer.forward
+    assert torch.equal(tg.unconvert(layer)(x), kept(x))
 
 
 @pytest.mark.parametrize("format", [None, "lossless", "int4"])

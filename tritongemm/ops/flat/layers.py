@@ -1,6 +1,8 @@
 """Layers that hold a flat weight. `convert` changes a layer's class in place, so its hooks and its identity stay."""
 
 import functools
+import warnings
+import weakref
 from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, Self
@@ -10,6 +12,7 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from tritongemm.flat import FlatB, preshuffle, record
+from tritongemm.ops.flat.entry import StateEntry
 from tritongemm.ops.flat.frozen import Frozen, refuse_write
 from tritongemm.ops.flat.linear import flat_linear
 from tritongemm.ops.modes import never_compiled
@@ -54,6 +57,8 @@ class FlatLayer(nn.Module):
         return Frozen(self.flat, self.transposed)
 
     def forward(self, input: Tensor) -> Tensor:
+        if not isinstance(self, FlatLayer):  # a hook, such as accelerate's, has kept this method past `give_back`
+            return type(self).forward(self, input)
         return flat_linear(input, self.words, self.layout, self.bias)
 
     def extra_repr(self) -> str:
@@ -80,14 +85,23 @@ class FlatLayer(nn.Module):
         return record.write(self.words, self.layout, self.transposed) if self.flat.format else self._dense("cpu")
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        if (dtype := fn(self.words.new_empty(0, dtype=self.flat.dtype)).dtype) != self.flat.dtype:
-            refuse_write(f"cast the weight from {self.flat.dtype} to {dtype}")
-        return super()._apply(fn, recurse)
+        """To refuse a cast would break the model, since the modules before this one have been cast by now."""
+        words, like = self.words, fn(self.words.new_empty(0, dtype=self.flat.dtype))
+        if like.dtype != self.flat.dtype:
+            warnings.warn(f"a cast to {like.dtype} unconverts the flat layers: convert after it", stacklevel=1)
+            self.give_back()
+            return self._apply(fn, recurse)
+        casts_integers = fn(words.new_empty(0)).dtype != words.dtype  # as `Module.type` does
+        return super()._apply(lambda x: x.to(like.device) if casts_integers and x is words else fn(x), recurse)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        # The entry is a copy. As an inference tensor it refuses writes, which would never reach the layer.
-        with torch.inference_mode():
-            destination[prefix + "weight"] = self._stored()
+        def written() -> None:
+            if isinstance(layer := owner(), FlatLayer):
+                layer._load(copy, layer.words.device)
+
+        with torch.inference_mode(False):  # an inference tensor does not count its writes
+            owner, copy = weakref.ref(self), self._stored()
+            destination[prefix + "weight"] = StateEntry.of(copy, written, is_record=bool(self.flat.format))
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(
@@ -105,24 +119,26 @@ class FlatLayer(nn.Module):
             missing.append(key)
         else:
             try:
-                self._load(state[key])
+                # An entry on the CPU says nothing about a device: `state_dict` puts them all there.
+                moves = metadata.get("assign_to_params_buffers") and (self.words.is_meta or not state[key].is_cpu)
+                self._load(state[key], (state[key] if moves else self.words).device)
             except (TypeError, ValueError) as error:
                 errors.append(f"{key}: {error}")
                 return
         rest = {name: value for name, value in state.items() if name != key}
         super()._load_from_state_dict(rest, prefix, metadata, strict, missing, unexpected, errors)
 
-    def _load(self, stored: Tensor) -> None:
+    def _load(self, stored: Tensor, device: torch.device) -> None:
         """A record brings its own format. A plain weight is packed in this layer's."""
         old = self.flat
         if stored.is_floating_point() and stored.dim() == 2:
             weight = (stored.t() if self.transposed else stored).to(old.dtype)
-            new = preshuffle(weight, old.format, old.layout.group_size, device=old.device)
+            new = preshuffle(weight, old.format, old.layout.group_size, device=device)
         else:
-            new = FlatB.deserialize(stored, old.device)
+            new = FlatB.deserialize(stored, device)
         if (new.shape, new.dtype) != (old.shape, old.dtype):
             raise ValueError(f"size or dtype mismatch: the checkpoint holds {new}, and the layer {old}")
-        if new.layout == old.layout and new.nbytes == old.nbytes:
+        if (new.layout, new.nbytes, new.device) == (old.layout, old.nbytes, old.device):
             self.words.copy_(new.words)  # in place, where a captured graph reads it
         else:
             self._hold(new)

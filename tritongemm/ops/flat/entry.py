@@ -1,0 +1,56 @@
+"""What a flat layer gives as its weight in a `state_dict`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_REGROUPING = (torch.cat, torch.stack, torch.chunk, torch.split)
+
+
+class StateEntry(Tensor):
+    """A copy, or a view of one, that reports each write. torch's own entries share memory with their layers, and
+    programs such as `torch.distributed.checkpoint.load` count on that. Copied or saved, it is a plain tensor.
+    """
+
+    written: Callable[[], None]
+    is_record: bool
+
+    @staticmethod
+    def of(copy: Tensor, written: Callable[[], None], is_record: bool = False) -> "StateEntry":
+        entry = copy.as_subclass(StateEntry)
+        entry.written, entry.is_record = written, is_record
+        return entry
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func == Tensor.data.__get__:  # type: ignore[attr-defined]
+            func = Tensor.detach  # which shares the count of writes
+        entries = [each for each in tree_leaves((args, kwargs)) if isinstance(each, StateEntry)]
+        with torch._C.DisableTorchFunctionSubclass():
+            versions = [each._version for each in entries]
+            result = func(*args, **(kwargs or {}))
+            for entry, version in zip(entries, versions, strict=True):
+                if entry._version != version:
+                    entry.written()
+                if entry.is_record and (func in _REGROUPING or getattr(result, "ndim", 1) > 1):
+                    raise RuntimeError(
+                        "a flat weight's record cannot be cut, joined or reshaped like the matrix that it stands for. "
+                        "Where save_pretrained does that, pass it save_original_format=False"
+                    )
+                result = tree_map_only(Tensor, entry._adopt, result)
+        return result
+
+    def _adopt(self, other: Tensor) -> Tensor:
+        is_view = type(other) is Tensor and torch._C._is_alias_of(other, self)  # type: ignore[attr-defined]
+        return StateEntry.of(other, self.written) if is_view else other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.as_subclass(Tensor).__reduce_ex__(protocol)
