@@ -219,6 +219,23 @@ def test_one_compiled_graph_trains_on_every_size(device):
         assert max(error(ours, eager.double()) for ours, eager in zip(grads, expected_grads, strict=True)) < 1e-2
 
 
+def test_a_count_of_rows_may_depend_on_data(integers, device):
+    def expert(x, weight, bias):
+        rows = x[keep]
+        rows = tg.addmm(bias, tg.linear(rows, weight, residual=rows), weight)
+        return tg.matmul(weight[None], rows[:, :, None])
+
+    def quantized(x, weight):
+        (a, scale_a), (b, scale_b) = (tg.quantize(each, torch.int8) for each in (x[keep], weight))
+        return tg.scaled_mm(a, b.t(), scale_a, scale_b.t())
+
+    keep = torch.tensor([True, False, True, True], device=device)
+    tensors = [integers(*shape, grad=True) for shape in ((4, 8), (8, 8), (1, 8))]
+    compiled = torch.compile(expert, fullgraph=True, backend="aot_eager")
+    assert_same(gradients(compiled, *tensors), gradients(expert, *tensors))
+    assert_same(torch.compile(quantized, fullgraph=True, backend="aot_eager")(*tensors[:2]), quantized(*tensors[:2]))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_every_product_compiles_whole(integers, dynamic):
     def products(a, b, out, alpha, config):

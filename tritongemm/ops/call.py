@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from tritongemm.policy.config import Config
 from tritongemm.policy.problem import ACTIVATIONS, GATED_ACTIVATIONS
@@ -47,6 +48,15 @@ class Result(NamedTuple):
     shape: Shape
     dtype: torch.dtype
     sums_shape: Shape  # before the activation, which halves the last dimension if it is gated
+
+
+def surely(condition: bool) -> bool:
+    """False where a traced size depends on data, as that of `x[mask]` does, and so nobody can tell."""
+    if type(condition) is bool and not is_dynamo_compiling():
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # takes half a second, unless torch is tracing
+
+    return guard_or_false(condition)
 
 
 def tensors_of(call: Call) -> list[Tensor]:
@@ -160,9 +170,12 @@ def _broadcast(first: Sequence[int], second: Sequence[int]) -> Shape | None:
     extra = len(first) - len(second)
     sizes = list(first[:extra])
     for left, right in zip(first[extra:], second, strict=True):
-        if left != 1 and right != 1 and left != right:
+        if surely(left == 1):
+            sizes.append(right)
+        elif surely(right == 1) or left == right:
+            sizes.append(left)
+        else:
             return None
-        sizes.append(right if left == 1 else left)
     return tuple(sizes)
 
 

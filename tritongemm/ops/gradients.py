@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tritongemm.ops import modes, reference
-from tritongemm.ops.call import Call, Shape, is_users
+from tritongemm.ops.call import Call, Shape, is_users, surely
 
 Matmul = Callable[[Tensor, Tensor], Tensor]
 
@@ -115,4 +115,12 @@ def _summed(x: Tensor, y: Tensor, shape: Shape, matmul: Matmul) -> Tensor:
 
 
 def _reduced(grad: Tensor, shape: Shape) -> Tensor:
-    return grad if grad.shape == shape else grad.sum_to_size(shape)
+    if type(grad) is Tensor:
+        return grad if grad.shape == shape else grad.sum_to_size(shape)
+    # That takes half the host time, but cannot be traced with a size that depends on data.
+    dims = [dim for dim in range(-grad.dim(), 0) if dim < -len(shape) or _is_broadcast(shape[dim], grad.shape[dim])]
+    return grad.sum(dims).view(shape) if dims else grad
+
+
+def _is_broadcast(size: int, to: int) -> bool:
+    return surely(size == 1) and not surely(to == 1)

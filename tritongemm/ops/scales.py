@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tritongemm.ops.call import Shape
+from tritongemm.ops.call import Shape, surely
 from tritongemm.policy.problem import SCALE_BLOCK, Scale, cdiv
 from tritongemm.runtime.device import DTYPES, INTERPRETER, target_of
 
@@ -26,7 +26,8 @@ def check_scale(name: str, scale: Tensor, operand: Tensor) -> None:
         raise RuntimeError(f"scale_{name} must be torch.float32, not {scale.dtype}")
     step = 1 if name == "a" else -1
     shapes = {block: scale_shape(block, *tuple(operand.shape)[::step])[::step] for block in BLOCKS[1:]}
-    if scale.numel() != 1 and not any(tuple(scale.shape) == shape for shape in shapes.values()):
+    fits = (surely(scale.shape[0] == first) and surely(scale.shape[1] == second) for first, second in shapes.values())
+    if not (surely(scale.numel() == 1) or (scale.dim() == 2 and any(fits))):
         raise RuntimeError(
             f"scale_{name} has shape {tuple(scale.shape)}, which fits no mode. For {name} of shape "
             f"{tuple(operand.shape)} it takes one element for the whole tensor, {shapes['row']} for each "
