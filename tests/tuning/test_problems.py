@@ -13,6 +13,7 @@ from tritongemm.policy import table, target_named
 from tritongemm.policy.entry import Entry
 from tritongemm.policy.translation import config_for
 from tritongemm.tuning.job import Hint, Job
+from tritongemm.tuning.model import KNOWN
 from tritongemm.tuning.tasks import task_of
 from tritongemm.tuning.workload import read_workload
 
@@ -112,31 +113,37 @@ def test_a_models_layers_whole_sharded_and_fused(listed):
     assert sizes("--fused") == ["7x6144x4096", "7x4096x4096", "7x28672x4096", "7x4096x14336", "7x128256x4096"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        ("llama", {"intermediate_size": 40, "num_key_value_heads": 2, "head_dim": 12}),
-        ("gpt2", {}),
-        ("phi3", {"intermediate_size": 40, "num_key_value_heads": 2, "pad_token_id": 0}),
-    ],
-)
-def test_the_layers_are_those_that_transformers_builds(listed, kind, options):
+@pytest.mark.parametrize("kind", sorted(KNOWN))
+def test_the_layers_are_those_that_transformers_builds(listed, caplog, kind):
     transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 1, "vocab_size": 50}
-    config = transformers.AutoConfig.for_model(kind, **sizes, **options)
-    modules = list(transformers.AutoModelForCausalLM.from_config(config).modules())
-    built = {f"7x{each.out_features}x{each.in_features} bf16 nt" for each in modules if type(each) is torch.nn.Linear}
-    built |= {f"7x{each.nf}x{each.nx} bf16 nn" for each in modules if hasattr(each, "nf")}
-    assert set(listed("--model config.json --tokens 7 --dtype bf16", json.loads(config.to_json_string()))) == built
+    config = transformers.AutoConfig.for_model(kind)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    built = set()
+    for module in model.modules():
+        for weight in (each for each in module.parameters(recurse=False) if each.dim() > 1):
+            if hasattr(module, "nf"):
+                built.add(f"1x{module.nf}x{module.nx} bf16 nn")
+            elif not isinstance(module, torch.nn.Embedding):
+                built.add("1x{}x{} bf16 nt".format(*weight.shape[-2:]))
+    caplog.clear()
+    assert set(listed("--model config.json --tokens 1 --dtype bf16", json.loads(config.to_json_string()))) == built
+    assert not caplog.text
 
 
-def test_experts_take_their_share_and_a_tied_head_stays_dense(listed):
+def test_another_architecture_is_listed_with_a_warning(listed, caplog):
+    assert len(listed("--model . --tokens 1", LLAMA | {"model_type": "jamba"})) == 5
+    assert "jamba is taken for a plain transformer" in caplog.text
+
+
+def test_experts_take_their_share_and_what_convert_leaves_stays_dense(listed):
     text = LLAMA | {"num_local_experts": 8, "num_experts_per_tok": 2, "tie_word_embeddings": True}
-    found = listed("--model . --tokens 64 --format int4", {"torch_dtype": "float16", "text_config": text})
-    assert found[2:] == [
-        "64x8x4096 fp16 nt int4",
-        "16x14336x4096 fp16 nt int4",
-        "16x4096x14336 fp16 nt int4",
+    assert listed("--model . --tokens 64 --format int4", {"torch_dtype": "float16", "text_config": text}) == [
+        "64x4096x4096 fp16 nt int4",
+        "64x1024x4096 fp16 nt int4",
+        "64x8x4096 fp16 nt",
+        "16x28672x4096 fp16 nt",
+        "16x4096x14336 fp16 nt",
         "64x128256x4096 fp16 nt",
     ]
 
@@ -146,7 +153,7 @@ def test_experts_may_be_grouped_and_layers_may_be_fp8(listed):
     found = listed("--model . --tokens 64 --variant grouped", mixture)
     assert found[2:5] == [
         "64x8x4096 bf16 nt",
-        "8 x 128x14336x4096 bf16 nt grouped",
+        "8 x 128x28672x4096 bf16 nt grouped",
         "8 x 128x4096x14336 bf16 nt grouped",
     ]
     assert listed("--model . --tokens 64 --dtype fp8 --variant block --train")[:2] == [

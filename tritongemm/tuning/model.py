@@ -1,6 +1,7 @@
 """The linear layers of a transformer, from its Hugging Face `config.json`."""
 
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +19,19 @@ _SPELLINGS = {
 }
 _DTYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 # Architectures, by what transformers does in them.
-_ONE_QKV = ("gpt2", "gpt_neox", "gpt_bigcode", "bloom", "falcon", "mpt", "phi3")
+_ONE_QKV = ("gpt2", "gpt_neox", "gpt_bigcode", "bloom", "falcon", "mpt", "persimmon", "phi3")
 _ONE_GATE_AND_UP = ("phi3", "glm", "glm4")
 _UNTRANSPOSED = ("gpt2",)
-_UNGATED = ("gpt2", "gpt_neox", "gpt_bigcode", "gptj", "bloom", "falcon", "mpt", "opt", "phi", "starcoder2", "bert")
+_UNGATED = (
+    *("gpt2", "gpt_neox", "gpt_bigcode", "gptj", "bloom", "falcon", "mpt", "opt", "persimmon", "phi", "starcoder2"),
+    *("bert", "roberta"),
+)
+_USUAL = (
+    *("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "cohere2", "olmo2", "granite"),
+    *("mixtral", "qwen3_moe", "olmoe", "phimoe", "granitemoe", "glm4_moe", "deepseek_v3", "minimax_m2"),
+)
+KNOWN = frozenset((*_ONE_QKV, *_ONE_GATE_AND_UP, *_UNGATED, *_USUAL))
+_logger = logging.getLogger("tritongemm")
 
 
 class Layer(NamedTuple):
@@ -29,6 +39,7 @@ class Layer(NamedTuple):
     k: int
     experts: int = 1
     chosen: int = 1  # experts for each token
+    converts: bool = True  # `convert` leaves experts, their router and a tied head dense
 
 
 def model_cases(
@@ -40,15 +51,21 @@ def model_cases(
     """
     model = _Model(path / "config.json" if path.is_dir() else path, tp, fused)
     layout = "nn" if model.kind in _UNTRANSPOSED and variant not in FLAT_VARIANTS else "nt"
-    layers = [(layer, layout, variant) for layer in (*model.attention(), *model.feed_forward())]
-    stays_dense = model.ties_head and variant in FLAT_VARIANTS  # as `convert` leaves it
-    layers += [(layer, "nt", "" if stays_dense else variant) for layer in model.head()]
-    return [_case(m, layer, dtype or model.dtype, layout, variant) for m in tokens for layer, layout, variant in layers]
+    layers = [(layer, layout) for layer in (*model.attention(), *model.feed_forward())]
+    layers += [(layer, "nt") for layer in model.head()]
+    if model.kind and model.kind not in KNOWN:
+        _logger.warning(
+            "%s: %s is taken for a plain transformer. If it has other layers, record them with TRITONGEMM_RECORD",
+            *(path, model.kind),
+        )
+    return [_case(m, layer, dtype or model.dtype, layout, variant) for m in tokens for layer, layout in layers]
 
 
 def _case(tokens: int, layer: Layer, dtype: str, layout: str, variant: str) -> Case:
     """An expert that is not grouped with the others is given its even share of the tokens."""
-    n, k, experts, chosen = layer
+    n, k, experts, chosen, converts = layer
+    if variant in FLAT_VARIANTS and not converts:
+        variant = ""
     if variant == "grouped":
         return Case(tokens * chosen, n, k, dtype, layout, experts, variant if experts > 1 else "")
     return Case(max(round(tokens * chosen / experts), 1), n, k, dtype, layout, variant=variant)
@@ -65,9 +82,8 @@ class _Model:
         text = stored.get("text_config")
         self._values: dict[str, Any] = stored | (text if isinstance(text, dict) else {})
         self._path, self._tp, self._fused = path, tp, fused
-        self.kind = self._values.get("model_type")
+        self.kind = str(self._values.get("model_type") or "")
         self.dtype = _DTYPES.get(str(self._values.get("dtype") or self._values.get("torch_dtype")), Case.dtype)
-        self.ties_head = self._values.get("tie_word_embeddings", True)
         self._hidden = self._size("hidden_size")
 
     def attention(self) -> Iterator[Layer]:
@@ -101,7 +117,7 @@ class _Model:
             yield from self._mlp(width)
         if experts:
             expert_width = self._size("moe_intermediate_size", width)
-            yield Layer(experts, self._hidden)
+            yield Layer(experts, self._hidden, converts=False)
             yield from self._mlp(expert_width, experts, self._size("num_experts_per_tok"))
             if shared := self._size(
                 "shared_expert_intermediate_size", self._size("n_shared_experts", 0) * expert_width
@@ -110,13 +126,15 @@ class _Model:
 
     def _mlp(self, width: int, experts: int = 1, chosen: int = 1) -> Iterator[Layer]:
         own = self._shard(width, "columns of the MLP")
-        joined = self.kind in _ONE_GATE_AND_UP or (self._fused and self.kind not in _UNGATED)
-        yield Layer(2 * own if joined else own, self._hidden, experts, chosen)
-        yield Layer(self._hidden, own, experts, chosen)
+        joined = experts > 1 or self.kind in _ONE_GATE_AND_UP or (self._fused and self.kind not in _UNGATED)
+        yield Layer(2 * own if joined else own, self._hidden, experts, chosen, converts=experts == 1)
+        yield Layer(self._hidden, own, experts, chosen, converts=experts == 1)
 
     def head(self) -> Iterator[Layer]:
         if vocabulary := self._size("vocab_size", 0):
-            yield Layer(cdiv(vocabulary, self._tp), self._hidden)
+            yield Layer(
+                cdiv(vocabulary, self._tp), self._hidden, converts=not self._values.get("tie_word_embeddings", True)
+            )
 
     def _size(self, name: str, default: int | None = None) -> int:
         for spelling in (name, *_SPELLINGS.get(name, ())):
