@@ -96,6 +96,7 @@ def test_explain_knows_8_bit_and_grouped_products(command, capsys, options, prob
     ("line", "message"),
     [
         ("bench 64x64", "'64x64' is not a shape"),
+        ("explain 8x8x8 --dtype fp8 --arch sm80", "sm80 has no such fp8"),
         ("bench 0x8x8", "m must be at least 1"),
         ("bench 8x8x8 --dtype fp64", "unknown dtype 'fp64'"),
         ("bench --regime huge", "no regime 'huge': choose from large, mid"),

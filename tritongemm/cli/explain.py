@@ -33,5 +33,7 @@ def explain(
     if case.epilogue:
         raise ValueError(f"explain shows the product alone: leave out {case.epilogue}")
     task, target = Task(case.problem.with_flat(case.flat), Fusion()), target_named(arch)
+    if case.dtype == "fp8":
+        target.require_fp8()
     entries = (tables.find(task, target) for tables in tables_by_gpu(target.arch).values())
     print(explanation.explain(task.problem, target, next(filter(None, entries), None)))

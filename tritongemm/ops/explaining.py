@@ -7,7 +7,7 @@ from tritongemm.flat import FlatB
 from tritongemm.ops import grouped, plans, scaled, tuned
 from tritongemm.ops.call import Call, check_types, result_of
 from tritongemm.ops.flat.plans import as_dense
-from tritongemm.ops.scales import FP8_DTYPES
+from tritongemm.ops.scales import FP8_DTYPES, check_gpu
 from tritongemm.policy import explanation
 from tritongemm.policy.entry import Task
 from tritongemm.policy.target import target_named
@@ -28,6 +28,7 @@ def explain(
     which then has one scale a tensor; and `int_mm` for int8 without scales.
     """
     task = _task(a, b, scale_a, scale_b, offs)
+    check_gpu(a.dtype, a.device)
     target = target_of(a.device) or target_named("sm90")
     return explanation.explain(task.problem, target, tuned.entry_for(task, a.device))
 

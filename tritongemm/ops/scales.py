@@ -58,8 +58,5 @@ def spread(scale: Tensor, shape: Shape) -> Tensor:
 
 def check_gpu(dtype: torch.dtype, device: torch.device) -> None:
     target = target_of(device) if dtype in FP8_DTYPES else None
-    if not (target is None or target is INTERPRETER or target.has_fp8):
-        raise RuntimeError(
-            f"{dtype} needs an NVIDIA GPU of compute capability 8.9 (Ada) or later, and {device} is {target.arch}, "
-            "which has no such fp8: use torch.int8 or a 16-bit product"
-        )
+    if target and target is not INTERPRETER:
+        target.require_fp8()

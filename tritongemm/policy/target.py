@@ -37,6 +37,13 @@ class Target:
         """Whether it multiplies torch's e4m3 and e5m2. AMD's gfx942 has other fp8 types."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 89
 
+    def require_fp8(self) -> None:
+        if not self.has_fp8:
+            raise RuntimeError(
+                f"fp8 needs an NVIDIA GPU of compute capability 8.9 (Ada) or later, and {self.arch} has no such fp8: "
+                "use int8 or a 16-bit product"
+            )
+
     @property
     def dependent_launch(self) -> bool:
         """Whether a kernel may start while the one before it drains."""
