@@ -64,7 +64,7 @@ def test_lora_trains_and_merges_only_after_unconvert(device, kind, convert_first
     for each in (model, plain):
         each(TOKENS.to(device), labels=TOKENS.to(device)).loss.backward()
     adapters = {name: each.grad for name, each in model.named_parameters() if each.requires_grad}
-    assert len(adapters) == 4
+    assert len(adapters) == sum(each.requires_grad for each in plain.parameters()) == 4
     assert all(error(grad, plain.get_parameter(name).grad.double()) < 0.05 for name, grad in adapters.items())
 
     expected = logits(model).double()

@@ -135,6 +135,11 @@ def test_a_write_to_the_state_dict_reaches_the_layer(write, mode):
     assert torch.equal(converted[0].weight, plain[0].weight)
 
 
+def test_a_write_to_a_plain_copy_raises():
+    with pytest.raises(RuntimeError, match="Inplace update"):
+        tg.convert(nn.Linear(65, 8).bfloat16()).state_dict()["weight"].zero_()
+
+
 def test_a_write_that_damages_a_record_raises():
     model = tg.convert(mlp(), "int8")
     before = model[0].words.clone()
@@ -167,6 +172,7 @@ def test_a_cast_unconverts_and_leaves_a_model_that_works():
     with pytest.warns(UserWarning, match="unconverts"):
         model.float()
     assert torch.equal(model(x), plain.float()(x))
+    assert not model[1][0].weight.requires_grad
 
 
 def test_a_forward_that_a_hook_has_kept_outlives_unconvert():

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from tritongemm.flat import FlatB, preshuffle, record
-from tritongemm.ops.flat.entry import StateEntry
 from tritongemm.ops.flat.frozen import Frozen, refuse_write
 from tritongemm.ops.flat.linear import flat_linear
+from tritongemm.ops.flat.record_entry import RecordEntry
 from tritongemm.ops.modes import never_compiled
 from tritongemm.policy.flat import Layout
 
@@ -38,9 +38,9 @@ class FlatLayer(nn.Module):
             layer.was_trainable = weight.requires_grad
         layer._hold(flat)
 
-    def give_back(self) -> None:
+    def give_back(self, frozen: bool = False) -> None:
         """Become the original layer again, with the values that the flat weight stands for."""
-        weight = nn.Parameter(self._dense(self.words.device), self.was_trainable)
+        weight = nn.Parameter(self._dense(self.words.device), self.was_trainable and not frozen)
         del self.words, self.layout, self.was_trainable
         self.__class__ = self.original  # type: ignore[assignment]
         self._parameters = {"weight": weight, **self._parameters}
@@ -82,26 +82,34 @@ class FlatLayer(nn.Module):
 
     def _stored(self) -> Tensor:
         """With no format it is the original layer's own entry, which loads anywhere."""
-        return record.write(self.words, self.layout, self.transposed) if self.flat.format else self._dense("cpu")
+        if self.flat.format:
+            return self._record()
+        if self.layout.k == self.layout.padded_k and not self.transposed:
+            return self.words.view(self.flat.dtype).view(self.flat.shape)
+        with torch.inference_mode():  # safetensors takes no strided view, and an inference tensor refuses writes
+            return self._dense("cpu")
+
+    def _record(self) -> Tensor:
+        def written() -> None:
+            if isinstance(layer := owner(), FlatLayer):
+                layer._load(copy, layer.words.device)
+
+        with torch.inference_mode(False):  # an inference tensor does not count its writes
+            owner, copy = weakref.ref(self), record.write(self.words, self.layout, self.transposed)
+            return RecordEntry.of(copy, written)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """To refuse a cast would break the model, since the modules before this one have been cast by now."""
         words, like = self.words, fn(self.words.new_empty(0, dtype=self.flat.dtype))
         if like.dtype != self.flat.dtype:
             warnings.warn(f"a cast to {like.dtype} unconverts the flat layers: convert after it", stacklevel=1)
-            self.give_back()
+            self.give_back(frozen=True)
             return self._apply(fn, recurse)
         casts_integers = fn(words.new_empty(0)).dtype != words.dtype  # as `Module.type` does
         return super()._apply(lambda x: x.to(like.device) if casts_integers and x is words else fn(x), recurse)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        def written() -> None:
-            if isinstance(layer := owner(), FlatLayer):
-                layer._load(copy, layer.words.device)
-
-        with torch.inference_mode(False):  # an inference tensor does not count its writes
-            owner, copy = weakref.ref(self), self._stored()
-            destination[prefix + "weight"] = StateEntry.of(copy, written, is_record=bool(self.flat.format))
+        destination[prefix + "weight"] = self._stored()
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(
@@ -119,7 +127,7 @@ class FlatLayer(nn.Module):
             missing.append(key)
         else:
             try:
-                # An entry on the CPU says nothing about a device: `state_dict` puts them all there.
+                # An entry on the CPU says nothing about a device: `state_dict` puts its copies there.
                 moves = metadata.get("assign_to_params_buffers") and (self.words.is_meta or not state[key].is_cpu)
                 self._load(state[key], (state[key] if moves else self.words).device)
             except (TypeError, ValueError) as error:
@@ -153,9 +161,11 @@ class FlatLayer(nn.Module):
 
 
 def give_all_back(model: nn.Module) -> None:
+    """PEFT freezes a model through its parameters, and so passes over the flat layers."""
+    has_adapters = any(hasattr(type(module), "adapter_layer_names") for module in model.modules())
     for module in model.modules():
         if isinstance(module, FlatLayer):
-            module.give_back()
+            module.give_back(frozen=has_adapters)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What a flat layer gives as its weight in a `state_dict`."""
+"""A flat layer's record in a `state_dict`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,18 +10,18 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 _REGROUPING = (torch.cat, torch.stack, torch.chunk, torch.split)
 
 
-class StateEntry(Tensor):
-    """A copy, or a view of one, that reports each write. torch's own entries share memory with their layers, and
+class RecordEntry(Tensor):
+    """A record, or a view of one, that reports each write. torch's own entries share memory with their layers, and
     programs such as `torch.distributed.checkpoint.load` count on that. Copied or saved, it is a plain tensor.
     """
 
     written: Callable[[], None]
-    is_record: bool
+    is_whole: bool
 
     @staticmethod
-    def of(copy: Tensor, written: Callable[[], None], is_record: bool = False) -> "StateEntry":
-        entry = copy.as_subclass(StateEntry)
-        entry.written, entry.is_record = written, is_record
+    def of(record: Tensor, written: Callable[[], None], is_whole: bool = True) -> "RecordEntry":
+        entry = record.as_subclass(RecordEntry)
+        entry.written, entry.is_whole = written, is_whole
         return entry
 
     @classmethod
@@ -30,14 +30,14 @@ class StateEntry(Tensor):
     ) -> Any:
         if func == Tensor.data.__get__:  # type: ignore[attr-defined]
             func = Tensor.detach  # which shares the count of writes
-        entries = [each for each in tree_leaves((args, kwargs)) if isinstance(each, StateEntry)]
+        entries = [each for each in tree_leaves((args, kwargs)) if isinstance(each, RecordEntry)]
         with torch._C.DisableTorchFunctionSubclass():
             versions = [each._version for each in entries]
             result = func(*args, **(kwargs or {}))
             for entry, version in zip(entries, versions, strict=True):
                 if entry._version != version:
                     entry.written()
-                if entry.is_record and (func in _REGROUPING or getattr(result, "ndim", 1) > 1):
+                if entry.is_whole and (func in _REGROUPING or getattr(result, "ndim", 1) > 1):
                     raise RuntimeError(
                         "a flat weight's record cannot be cut, joined or reshaped like the matrix that it stands for. "
                         "Where save_pretrained does that, pass it save_original_format=False"
@@ -47,7 +47,7 @@ class StateEntry(Tensor):
 
     def _adopt(self, other: Tensor) -> Tensor:
         is_view = type(other) is Tensor and torch._C._is_alias_of(other, self)  # type: ignore[attr-defined]
-        return StateEntry.of(other, self.written) if is_view else other
+        return RecordEntry.of(other, self.written, is_whole=False) if is_view else other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.clone()
