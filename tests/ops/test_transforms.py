@@ -193,7 +193,7 @@ def test_a_subclass_with_its_own_operators_reaches_our_kernels_through_enable(in
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_jit_trace_records_the_product(integers):
     a, b = integers(8, 8), integers(8, 8)
-    assert_same(torch.jit.trace(lambda a, b: tg.matmul(a, b), (a, a.clone()))(a, b), a @ b)
+    assert_same(torch.jit.trace(lambda a, b: tg.addmm(a[0], a, b), (a, a.clone()))(a, b), a[0] + a @ b)
 
 
 def test_the_operator_keeps_torchs_rules_for_custom_operators(integers):
@@ -222,7 +222,7 @@ def test_one_compiled_graph_trains_on_every_size(device):
 def test_a_count_of_rows_may_depend_on_data(integers, device):
     def expert(x, weight, bias):
         rows = x[keep]
-        rows = tg.addmm(bias, tg.linear(rows, weight, residual=rows), weight)
+        rows = tg.addmm(bias, tg.linear(rows, weight, residual=x[keep.flip(0)]), weight)
         return tg.matmul(weight[None], rows[:, :, None])
 
     def quantized(x, weight):

@@ -52,11 +52,24 @@ class Result(NamedTuple):
 
 def surely(condition: bool) -> bool:
     """False where a traced size depends on data, as that of `x[mask]` does, and so nobody can tell."""
-    if type(condition) is bool and not is_dynamo_compiling():
+    if not _is_symbolic(condition):
         return condition
     from torch.fx.experimental.symbolic_shapes import guard_or_false  # takes half a second, unless torch is tracing
 
     return guard_or_false(condition)
+
+
+def agree(size: int, other: int) -> bool:
+    """Where that depends on data they are taken to, and the graph checks it."""
+    if surely(size != other):
+        return False
+    if _is_symbolic(size == other):
+        torch._check(size == other)
+    return True
+
+
+def _is_symbolic(condition: object) -> bool:
+    return is_dynamo_compiling() or isinstance(condition, torch.SymBool)
 
 
 def tensors_of(call: Call) -> list[Tensor]:
@@ -156,10 +169,10 @@ def _product_shape(call: Call) -> Shape:
         if len(b) > 2:
             raise RuntimeError(f"linear takes a weight of shape (N, K) or (K,), not {b}")
         b = b[::-1]
-    if a[-1] != (b[-2] if len(b) > 1 else b[0]):
+    if not agree(a[-1], b[-2] if len(b) > 1 else b[0]):
         raise RuntimeError(f"shapes {a} and {b} cannot be multiplied")
     batch = _broadcast(a[:-2], b[:-2])
-    if batch is None or (form in _RANKS and a[:-2] != b[:-2]):
+    if batch is None or (form in _RANKS and len(a) == 3 and not agree(a[0], b[0])):
         raise RuntimeError(f"the batch dimensions of shapes {a} and {b} do not match")
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
@@ -172,7 +185,7 @@ def _broadcast(first: Sequence[int], second: Sequence[int]) -> Shape | None:
     for left, right in zip(first[extra:], second, strict=True):
         if surely(left == 1):
             sizes.append(right)
-        elif surely(right == 1) or left == right:
+        elif surely(right == 1) or agree(left, right):
             sizes.append(left)
         else:
             return None
@@ -180,7 +193,8 @@ def _broadcast(first: Sequence[int], second: Sequence[int]) -> Shape | None:
 
 
 def _check_broadcast(name: str, tensor: Tensor, shape: Shape) -> None:
-    if _broadcast(shape, tuple(tensor.shape)) != shape:
+    sizes = zip(tuple(tensor.shape)[::-1], shape[::-1], strict=False)
+    if tensor.dim() > len(shape) or not all(surely(size == 1) or agree(size, whole) for size, whole in sizes):
         raise RuntimeError(f"the {name} has shape {tuple(tensor.shape)}, which does not broadcast to {shape}")
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tritongemm.ops import plans
-from tritongemm.ops.call import Call, Shape, check_devices, check_types, why_torchs
+from tritongemm.ops.call import Call, Shape, agree, check_devices, check_types, why_torchs
 from tritongemm.ops.geometry import matrix_of
 from tritongemm.ops.plans import INVALID, Launch, layout_of
 from tritongemm.policy.config import Config
@@ -33,7 +33,7 @@ def checked_shape(a: Tensor, b: Tensor, offs: Tensor | None, config: Config | st
     others = () if offs is None else (offs,)
     check_types(Call("grouped_mm", a, b, config=config), *others)
     check_devices(a, b, *others)
-    if a.dim() not in (2, 3) or b.dim() not in (2, 3) or a.shape[-1] != b.shape[-2]:
+    if a.dim() not in (2, 3) or b.dim() not in (2, 3) or not agree(a.shape[-1], b.shape[-2]):
         raise RuntimeError(
             "grouped_mm takes (T, K) @ (G, K, N), (G, M, K) @ (K, T), (M, T) @ (T, N) or (G, M, K) @ (G, K, N), not "
             f"{tuple(a.shape)} @ {tuple(b.shape)}"
