@@ -77,6 +77,8 @@ def test_rows_with_no_kernel_here_are_counted_and_bad_rows_are_named_by_line(rea
     good, double = "GemmTunableOp_float_NN,nn_1_1_1\n", "GemmTunableOp_double_NN,nn_1_1_1\n"
     jobs, (note,) = read(good + 2 * double)
     assert len(jobs) == 1 and "2 of 3 rows left out, as no kernel here takes double" in note
+    jobs, (note,) = read("m,n,k,dtype\n1,2,3,float64\n1,2,3,torch.Float16\n")
+    assert jobs == [Job(Case(1, 2, 3, "fp16"))] and "no kernel here takes float64" in note
     with pytest.raises(ValueError, match="no kernel here takes double"):
         read(double)
     with pytest.raises(ValueError, match="line 3: expected an operator and a signature"):

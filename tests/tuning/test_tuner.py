@@ -12,6 +12,7 @@ from tritongemm.benchmark.case import Case
 from tritongemm.ops.tuned import gpu_of
 from tritongemm.policy import table, target_named
 from tritongemm.policy.choice import choose, ranking
+from tritongemm.policy.entry import Task
 from tritongemm.runtime.device import target_of
 from tritongemm.tuning import display
 from tritongemm.tuning.job import Hint, Job
@@ -44,6 +45,12 @@ def stored(gpu, case=CASE):
 
 def statuses(jobs, gpu, **options):
     return [outcome.status for outcome in tune(jobs, gpu, settings(**options))]
+
+
+def test_a_recorded_view_that_no_entry_would_serve_is_skipped(gpu):
+    problem, fusion = task_of(CASE)
+    view = Task(replace(problem, a=replace(problem.a, row_stride=CASE.k + 1)), fusion)
+    assert statuses([Job(CASE, recorded=(view,))], gpu) == ["skipped"]
 
 
 def test_the_fastest_right_config_wins_and_a_bad_one_costs_only_itself(gpu, configs):

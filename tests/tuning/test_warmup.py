@@ -3,8 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tritongemm.policy import Config, table
+import pytest
+
+from tritongemm.benchmark.case import Case
+from tritongemm.policy import Config, table, target_named
 from tritongemm.policy.entry import Entry
+from tritongemm.tuning.compiling import compile_as_run
+from tritongemm.tuning.tasks import task_of
 
 # Plans a call as a GPU would, up to the launch.
 PLAN = """
@@ -33,3 +38,8 @@ def test_after_warmup_a_call_finds_every_kernel_in_the_cache(tmp_path):
     table.append(table.new_file("sm80-test"), Entry("Mx32x64 fp16 nt", 40, 40, 40, Config(16, 16, 16), 1.0, 2.0))
     python("-m", "tritongemm", "warmup", "16x32x64", "40x32x64", "--dtype", "fp16", "--arch", "sm80")
     assert python("-c", PLAN).split() == ["True", "True", "1"]
+
+
+def test_fp8_fails_with_its_cause_where_the_gpu_has_none():
+    with pytest.raises(RuntimeError, match="sm80 has no such fp8"):
+        compile_as_run(task_of(Case(16, 64, 64, "fp8", variant="row")), None, target_named("sm80"))

@@ -96,8 +96,6 @@ def warmup(
     else:
         gpu = _this_gpu("warmup compiles for this machine's GPU", "name the one to compile for, as in --arch sm90")
         target, tables = gpu.target, [table.Tables(gpu.key)]
-    if any(job.case.dtype == "fp8" for job in jobs):
-        target.require_fp8()
 
     from tritongemm.tuning.warmup import warm_up
 

@@ -22,6 +22,8 @@ def compile_config(task: Task, config: Config, target: Target) -> None:
 
 def compile_as_run(task: Task, tuned: Config | None, target: Target) -> None:
     """What a call would compile: the table's config if it fits, and else the policy's."""
+    if task.dtype == "fp8":
+        target.require_fp8()
     try:
         compile_config(task, tuned or choose(*task, target), target)
     except ConfigError:

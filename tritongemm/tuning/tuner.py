@@ -131,6 +131,8 @@ class _Tuner:
         """The outcome of a job that needs no trial. A recording has every M that came by, so a range settles those."""
         if reason := why_skipped(job.case, self._gpu.target, self._gpu.memory):
             return Outcome(job.case, "skipped", note=reason)
+        if job.recorded and all(each.name != task.name for each in job.recorded):
+            return Outcome(job.case, "skipped", note="it ran on strided views, and only contiguous operands are timed")
         entry = self._known.find(task, self._gpu.target)
         if entry and (entry.m == task.problem.m or job.recorded):
             return Outcome(job.case, "kept", entry)

@@ -54,7 +54,10 @@ def _row(defaults: Mapping[str, str], cells: Cells) -> Job | str:
         return _profiler(row)
     if "kernelname" in row or "q_dtype_w" in row:
         return _aiter(row)
-    case = case_of(row)
+    spelling = row.get("dtype", Case.dtype)
+    if _dtype(spelling) is None and _element(spelling):
+        return f"no kernel here takes {spelling}"
+    case = case_of(row | {"dtype": _dtype(spelling) or spelling})
     if case.regime != Case.regime:
         case = replace(case, variant=case.kind, regime=Case.regime)
     return Job(case, recorded=(parse_task(row["task"]),) if "task" in row else ())
@@ -121,4 +124,8 @@ def _sizes(row: Cells) -> tuple[int, int, int]:
 
 @functools.cache
 def _dtype(spelling: str) -> str | None:
-    return _DTYPES.get(element_named(spelling.lower().removeprefix("torch.")))
+    return _DTYPES.get(_element(spelling))
+
+
+def _element(spelling: str) -> str | None:
+    return element_named(spelling.lower().removeprefix("torch."))
