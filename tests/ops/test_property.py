@@ -9,15 +9,17 @@ import contextlib
 import math
 import os
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
 from support import DTYPES, among_nans, dequantized, grouped_by_masks, integers, nans, soil_memory, whole_scale
 
 import tritongemm as tg
+from tritongemm.flat.weight import FLAT_DTYPES, FORMATS
 from tritongemm.ops.reference import activate
 from tritongemm.ops.scales import BLOCKS, FP8_DTYPES
+from tritongemm.policy.flat import GROUP_SIZES
 from tritongemm.policy.problem import ACTIVATIONS, GATED_ACTIVATIONS
 from tritongemm.runtime.device import target_of
 
@@ -46,6 +48,8 @@ class Family:
         self.has_bias, self.has_addend, self.has_batch, self.scales_sum = (choice((False, True)) for _ in range(4))
         self.schedules = ["portable", *("cooperative", "pingpong", "paired") * target.is_hopper]
         self.rng.shuffle(self.schedules)
+        self.format, self.group_size = choice(FORMATS), choice(GROUP_SIZES)
+        self.flat_dtype = torch.bfloat16 if self.format == "lossless" else choice(FLAT_DTYPES)
         self.largest = 1200 if self.device.type == "cuda" else 150
 
     def draw_config(self, schedule):
@@ -110,6 +114,30 @@ def linear(family):
     return tg.linear(x, weight, residual=residual, **options), exact
 
 
+def whole_flat_weight(family, n, k):
+    """No format rounds it: a row's largest value makes an 8-bit scale 1, and is an outlier where it is lossless."""
+    like = {"dtype": family.flat_dtype, "device": family.device}
+    if family.format == "int4":
+        q, groups = torch.randint(16, (n, k), device=family.device), -(-k // family.group_size)
+        return tg.FlatB.from_quantized(
+            q, integers(n, groups, **like), 8 + integers(n, groups, **like), family.group_size
+        )
+    weight, largest = integers(n, k, **like), {"fp8": 448, "int8": 127, "lossless": 2**17}.get(family.format, 2)
+    weight[torch.arange(n), torch.randint(k, (n,))] = largest
+    return tg.preshuffle(weight, family.format)
+
+
+def flat_linear(family):
+    m, cols, k = family.size(free=True), family.size(), family.size()
+    n, options = family.epilogue(cols)
+    x, flat = family.operand(0, m, k, dtype=family.flat_dtype), whole_flat_weight(family, n, k)
+    residual = family.operand(2, m, cols) if family.has_addend else None
+    exact = finished(x.double() @ flat.unshuffle().double().T, options) + (0 if residual is None else residual)
+    if config := family.config:  # ping-pong still takes the unpacked weight
+        options["config"] = replace(config, flat_b=True, swap=config.on_hopper, block_k=max(config.block_k, 64))
+    return tg.linear(x, flat, residual=residual, **options), exact
+
+
 def scaled_mm(family):
     m, k = family.size(free=True), family.size()
     n, options = family.epilogue(family.size())
@@ -141,7 +169,7 @@ def grouped_mm(family):
     return tg.grouped_mm(a, b, offs, config=family.config), grouped_by_masks(a.double(), b.double(), offs)
 
 
-KINDS = (gemm, scaled_mm, grouped_mm, linear, gemm, scaled_mm, grouped_mm, int_mm)
+KINDS = (gemm, scaled_mm, grouped_mm, linear, flat_linear, gemm, scaled_mm, grouped_mm, flat_linear, int_mm)
 
 
 def check(kind, family, case):
