@@ -135,6 +135,13 @@ def test_a_write_to_the_state_dict_reaches_the_layer(write, mode):
     assert torch.equal(converted[0].weight, plain[0].weight)
 
 
+def test_the_weight_is_a_read_only_array():
+    layer = nn.Linear(64, 8).half()
+    before = layer.weight.detach().numpy()
+    array = tg.convert(layer).weight.numpy()
+    assert (array == before).all() and not array.flags.writeable
+
+
 def test_a_write_to_a_plain_copy_raises():
     with pytest.raises(RuntimeError, match="Inplace update"):
         tg.convert(nn.Linear(65, 8).bfloat16()).state_dict()["weight"].zero_()

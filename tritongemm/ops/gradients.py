@@ -115,9 +115,9 @@ def _summed(x: Tensor, y: Tensor, shape: Shape, matmul: Matmul) -> Tensor:
 
 
 def _reduced(grad: Tensor, shape: Shape) -> Tensor:
+    """`sum_to_size` takes half the host time, but cannot be traced with a size that depends on data."""
     if type(grad) is Tensor:
         return grad if grad.shape == shape else grad.sum_to_size(shape)
-    # That takes half the host time, but cannot be traced with a size that depends on data.
     dims = [dim for dim in range(-grad.dim(), 0) if dim < -len(shape) or _is_broadcast(shape[dim], grad.shape[dim])]
     return grad.sum(dims).view(shape) if dims else grad
 

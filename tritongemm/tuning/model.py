@@ -54,10 +54,8 @@ def model_cases(
     layers = [(layer, layout) for layer in (*model.attention(), *model.feed_forward())]
     layers += [(layer, "nt") for layer in model.head()]
     if model.kind and model.kind not in KNOWN:
-        _logger.warning(
-            "%s: %s is taken for a plain transformer. If it has other layers, record them with TRITONGEMM_RECORD",
-            *(path, model.kind),
-        )
+        remedy = "If it has other layers, record them with TRITONGEMM_RECORD"
+        _logger.warning("%s: %s is taken for a plain transformer. %s", path, model.kind, remedy)
     return [_case(m, layer, dtype or model.dtype, layout, variant) for m in tokens for layer, layout in layers]
 
 
@@ -132,9 +130,8 @@ class _Model:
 
     def head(self) -> Iterator[Layer]:
         if vocabulary := self._size("vocab_size", 0):
-            yield Layer(
-                cdiv(vocabulary, self._tp), self._hidden, converts=not self._values.get("tie_word_embeddings", True)
-            )
+            tied = self._values.get("tie_word_embeddings", True)
+            yield Layer(cdiv(vocabulary, self._tp), self._hidden, converts=not tied)
 
     def _size(self, name: str, default: int | None = None) -> int:
         for spelling in (name, *_SPELLINGS.get(name, ())):

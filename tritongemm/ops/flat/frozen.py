@@ -53,8 +53,12 @@ class Frozen(Tensor):
         training = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
         if func in training and all((*args[1:], *kwargs.values())):
             refuse_write("train the weight")
-        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
-            return func(args[0].clone(), *args[1:], **kwargs)
+        if func is Tensor.tolist:
+            return args[0].clone().tolist()
+        if func in (Tensor.numpy, Tensor.__array__):
+            array = func(args[0].clone(), *args[1:], **kwargs)
+            array.flags.writeable = False
+            return array
         weight = args[1] if func is F.linear and len(args) > 1 else None
         if isinstance(weight, Frozen) and isinstance(weight.source, FlatB) and not weight.transposed:
             return flat_linear(args[0], weight.source.words, weight.source.layout, *args[2:], **kwargs)
