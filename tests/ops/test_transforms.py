@@ -193,6 +193,7 @@ def test_a_subclass_with_its_own_operators_reaches_our_kernels_through_enable(in
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_jit_trace_records_the_product(integers):
     a, b = integers(8, 8), integers(8, 8)
+    assert_same(torch.jit.trace(lambda a, b: tg.matmul(a, b), (a, a.clone()))(a, b), a @ b)
     assert_same(torch.jit.trace(lambda a, b: tg.addmm(a[0], a, b), (a, a.clone()))(a, b), a[0] + a @ b)
 
 

@@ -115,10 +115,18 @@ def test_a_models_layers_whole_sharded_and_fused(listed):
     assert sizes("--fused") == ["7x6144x4096", "7x4096x4096", "7x28672x4096", "7x4096x14336", "7x128256x4096"]
 
 
-@pytest.mark.parametrize("kind", sorted(KNOWN))
-def test_the_layers_are_those_that_transformers_builds(listed, caplog, kind):
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {}) for kind in sorted(KNOWN)),
+        ("llama", {"num_key_value_heads": 2, "head_dim": 12}),
+        ("phi3", {"num_key_value_heads": 2}),
+    ],
+    ids=str,
+)
+def test_the_layers_are_those_that_transformers_builds(listed, caplog, kind, options):
     transformers = pytest.importorskip("transformers")
-    config = transformers.AutoConfig.for_model(kind)
+    config = transformers.AutoConfig.for_model(kind, **options)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
     built = set()
