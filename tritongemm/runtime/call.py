@@ -72,7 +72,7 @@ class NextParameter(NamedTuple):
     """A constant: the place of the next leaf among the compiled kernel's parameters."""
 
 
-_LEAVES = (Constant, Integer, Scalar, Pointer, TensorMap, NextParameter)
+_LEAVES = {Constant, Integer, Scalar, Pointer, TensorMap, NextParameter, int, bool, type(None)}
 
 
 @dataclass(frozen=True)
@@ -88,18 +88,14 @@ class KernelCall:
     dependent: bool = False
 
 
-def _is_branch(argument: Any) -> bool:
-    return isinstance(argument, tuple) and not isinstance(argument, _LEAVES)
-
-
 def leaves(arguments: tuple[Any, ...], path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
     for index, argument in enumerate(arguments):
-        if _is_branch(argument):
-            yield from leaves(argument, (*path, index))
-        else:
+        if type(argument) in _LEAVES:
             yield (*path, index), argument
+        else:
+            yield from leaves(argument, (*path, index))
 
 
 def map_leaves(function: Callable[[Any], Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    mapped = (map_leaves(function, each) if _is_branch(each) else function(each) for each in arguments)
-    return getattr(type(arguments), "_make", tuple)(mapped)
+    mapped = [function(each) if type(each) in _LEAVES else map_leaves(function, each) for each in arguments]
+    return tuple.__new__(type(arguments), mapped)

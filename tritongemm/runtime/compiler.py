@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import triton
@@ -20,6 +21,7 @@ from tritongemm.runtime.call import (
     NextParameter,
     Pointer,
     Scalar,
+    Slot,
     TensorMap,
     leaves,
     map_leaves,
@@ -35,29 +37,43 @@ def compile_count() -> int:
 
 
 def compiled(call: KernelCall, target: Target) -> Any:
+    general = replace(call, arguments=map_leaves(_general, call.arguments), programs=0, cluster=1, dependent=False)
+    key = general, target.arch
+    if key not in _compiled:
+        _compiled[key] = _compile(general, target)
+    return _compiled[key]
+
+
+def _general(leaf: Any) -> Any:
+    """A leaf without what is not compiled in."""
+    match leaf:
+        case Constant():
+            return leaf
+        case Integer(bits=bits, divisor=divisor):
+            return Integer(0, bits, divisor)
+        case int():
+            return 0
+        case Pointer(dtype=dtype, alignment=alignment):
+            return Pointer(Slot.A, dtype, alignment)
+        case TensorMap(dtype=dtype, block=block):
+            return TensorMap(Slot.A, dtype, block, block, block, False, False, 0)
+    return leaf
+
+
+def _compile(call: KernelCall, target: Target) -> Any:
+    _mend_nested_tuples()
     types = map_leaves(_type_of, call.arguments)
-    constants = dict(_constants(call))
     divisors = {path: divisor for path, leaf in leaves(call.arguments) if (divisor := _divisor(leaf)) > 1}
     options = {"num_warps": call.num_warps, "num_stages": call.num_stages, "enable_fp_fusion": True}
     if call.registers:
         options["maxnreg"] = call.registers
-    key = (
+    source = (GluonASTSource if call.kernel.is_gluon() else ASTSource)(
         call.kernel,
-        target.arch,
-        call.name,
-        types,
-        *(tuple(each.items()) for each in (constants, divisors, options)),
+        dict(zip(call.kernel.arg_names, (*types, "constexpr"), strict=True)),
+        dict(_constants(call)) | {(len(types),): call.name},
+        {path: [["tt.divisibility", divisor]] for path, divisor in divisors.items()},
     )
-    if key not in _compiled:
-        _mend_nested_tuples()
-        source = (GluonASTSource if call.kernel.is_gluon() else ASTSource)(
-            call.kernel,
-            dict(zip(call.kernel.arg_names, (*types, "constexpr"), strict=True)),
-            constants | {(len(types),): call.name},
-            {path: [["tt.divisibility", divisor]] for path, divisor in divisors.items()},
-        )
-        _compiled[key] = triton.compile(source, target=_triton_target(target), options=options)
-    return _compiled[key]
+    return triton.compile(source, target=_triton_target(target), options=options)
 
 
 @functools.cache
