@@ -1,19 +1,25 @@
 """The untuned choice runs on its GPU and keeps its promises of memory and compiles, whatever the prices are."""
 
 from dataclasses import replace
+from statistics import fmean
 from unittest.mock import Mock
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tritongemm.policy import Problem, choice, limits, target_named
-from tritongemm.policy.choice import choose, ranking
+from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.random_cases import random_cases
+from tritongemm.policy import Config, Problem, choice, limits, target_named
+from tritongemm.policy.choice import choose, ranking, shortlist
 from tritongemm.policy.copies import copied_bytes, workspace_bytes
+from tritongemm.policy.cost import demand_of
 from tritongemm.policy.flat import Layout
 from tritongemm.policy.footprint import split_code
+from tritongemm.policy.menu import hopper_menu
 from tritongemm.policy.portions import portions_of
-from tritongemm.policy.problem import Fusion, Matrix
+from tritongemm.policy.problem import LARGEST_SIZE, Fusion, Matrix
+from tritongemm.policy.stand_in import rounded
 from tritongemm.policy.target import TARGETS
 
 HOPPER = target_named("sm90")
@@ -57,12 +63,50 @@ def test_a_layer_has_at_most_eight_mainloops_for_two_thousand_rows(n, k, dtype):
     assert len({kernel(Problem.dense(m, n, k, dtype)) for m in range(1, 2001, 7)}) <= 8
 
 
-def test_a_decoding_step_with_a_new_size_ranks_the_kernels_once(monkeypatch):
-    ranked = Mock(wraps=ranking)
-    monkeypatch.setattr(choice, "ranking", ranked)
-    for cached in range(1001, 1004):
-        choose(Problem.dense(8, cached, 136), Fusion(), HOPPER)
-    assert ranked.call_count == 3
+@pytest.mark.parametrize(
+    "problem_of",
+    [
+        pytest.param(lambda size: Problem.dense(8, size, 136), id="cached keys"),
+        pytest.param(lambda size: Problem.dense(1, 128, size, layout="nn", batch=32), id="cached values"),
+        pytest.param(lambda size: Problem.dense(size, 768, 768), id="tokens"),
+        pytest.param(lambda size: Problem.dense(768, 768, size, layout="tn"), id="a gradient's tokens"),
+        pytest.param(lambda size: Case(size - 4096, 512, 512, "fp8", variant="block").problem, id="block scales"),
+    ],
+)
+def test_a_growing_size_seldom_prices_the_whole_menu(problem_of, monkeypatch):
+    listed = Mock(wraps=choice.forms)
+    monkeypatch.setattr(choice, "forms", listed)
+    for size in range(4097, 4297):
+        choose(problem_of(size), Fusion(), HOPPER)
+    assert sum(call.args[-1] is hopper_menu() for call in listed.call_args_list) <= 20
+
+
+def test_the_short_list_seldom_misses_the_fastest():
+    tasks = [(case.problem, Fusion(), HOPPER) for case in random_cases(200, 0) if case.m > 2048 or case.batch > 1]
+    pairs = [(shortlist(*task), ranking(*task)) for task in tasks]
+    losses = [short[0].times.total / whole[0].times.total for short, whole in pairs if whole]
+    assert len(losses) > 40
+    assert fmean(losses) < 1.005
+
+
+@given(st.integers(1, LARGEST_SIZE), st.sampled_from(["nn", "tt"]))
+@example(LARGEST_SIZE - 1, "nn")
+def test_a_stand_in_is_a_little_larger_and_as_aligned(size, layout):
+    problem = Problem.dense(size, size, size, layout=layout)
+    near, _ = rounded(problem, Fusion())
+    assert size <= near.m == near.n == near.k <= size * 9 / 8
+    for name in ("a", "b", "out"):
+        ours, theirs = getattr(near, name), getattr(problem, name)
+        assert (ours.column_major, ours.access_elements) == (theirs.column_major, theirs.access_elements)
+
+
+def test_fp32_splits_k_as_far_as_its_memory_allows():
+    assert all(choose(Problem.dense(m, 32, 2816, "fp32", "nn"), Fusion(), HOPPER).split_k > 8 for m in range(1, 17))
+
+
+def test_operands_of_one_alignment_are_priced_alike_at_every_size():
+    problems = (Problem.dense(32, n, 702) for n in range(3000, 3072))
+    assert {demand_of(each, Fusion(), HOPPER, Config(32, 32, 64), 0).narrow_loads for each in problems} == {3}
 
 
 @pytest.mark.parametrize("gated", [False, True])

@@ -112,15 +112,17 @@ def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Pr
             return
     demand = demand_of(problem, fusion, target, config, copied)._replace(depth=config.block_k / entry.config.block_k)
     tiles, steps = likely_work(config, problem)
-    for split in _splits(config, problem, target, tiles, steps):
+    part_bytes = 4 * config.block_m * config.block_n
+    for split in _splits(config, problem, target, tiles, steps, room // part_bytes):
         units = cut(tiles, steps, split.split_k, split.split_tail, target.sms)
-        workspace = 0 if split.cluster else 4 * units.split * units.parts * config.block_m * config.block_n
+        workspace = 0 if split.cluster else units.split * units.parts * part_bytes
         if units.parts == split.split_k and (workspace <= room or problem.batch_invariant):
             placed = spread(demand, units, split.cluster, target)
             yield Candidate(form, split, placed, times(placed, gpu, entry.prices))
 
 
-def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps: int) -> Iterator[Split]:
+def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps: int, room: int) -> Iterator[Split]:
+    """`room` is how many parts the workspace may hold."""
     yield Split()
     if not problem.splittable or steps < 4:
         return
@@ -132,7 +134,8 @@ def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps:
     sms = target.sms
     sharing = footprint.residents(config, problem, target) if config.on_hopper else 4
     if tiles < sms * sharing:
-        for parts in sorted({even(max(int(waves * sms // tiles), 1)) for waves in (0.5, 1, sharing)} - {1}):
+        counts = (min(units, room) for units in (sms // 2, sms, sms * sharing))
+        for parts in sorted({even(max(units // tiles, 1)) for units in counts} - {1}):
             yield Split(parts)
     elif config.on_hopper and 0 < tiles % sms <= sms // 2:
         for parts in sorted({even(min(sms // (tiles % sms), most)) for most in (2, 4, 8)}):

@@ -4,17 +4,19 @@ import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from math import inf, prod
-from typing import Any
 
 from tritongemm.policy import rules
 from tritongemm.policy.candidates import Candidate, Form, Kernel, forms, priced
 from tritongemm.policy.config import Config
 from tritongemm.policy.menu import Menu, hopper_menu
-from tritongemm.policy.problem import Fusion, Matrix, Problem
+from tritongemm.policy.problem import Fusion, Problem
+from tritongemm.policy.stand_in import rounded, with_rows
 from tritongemm.policy.target import Target
 
 _LADDER = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1408, 2048)  # counts of rows that stand for all
 _KERNELS_FOR_A_LAYER = 8  # with two that add parts and two that repack, a layer compiles at most twelve
+_LIKELY_COST = 1.1  # times the least
+_MOST_LIKELY = 5  # of the menu's entries
 _LAUNCH_PENALTY_US = 0.7  # a second launch also costs the host 6 us, which an eager loop of small products waits for
 
 
@@ -38,12 +40,12 @@ def ranking(problem: Problem, fusion: Fusion, target: Target, menu: Menu | None 
 
 def shortlist(problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:
     """The candidates that the policy chooses among. A layer gets a few kernels for all its small counts of rows."""
-    if not _is_modelled(problem, target) or problem.batch or problem.m > _LADDER[-1] or problem.a.column_major:
-        return ranking(problem, fusion, target)
-    rungs = _LADDER if problem.m > _LADDER[0] else _LADDER[:1]  # a decoding loop may bring a new N or K in every step
-    kept = _kernels_for_layer(*_with_rows(problem, fusion, _LADDER[-1]), target, rungs)
-    ranked = _ranked(dict.fromkeys(kernel.form for kernel in kept), problem, fusion, target, hopper_menu())
-    return [each for each in ranked if each.kernel in kept]
+    if not _is_modelled(problem, target):
+        return []
+    if problem.batch or problem.m > _LADDER[-1] or problem.a.column_major:
+        return _likely(problem, fusion, target)
+    rungs = _LADDER if problem.m > _LADDER[0] else _LADDER[:1]
+    return _among(_kernels_for_layer(*with_rows(problem, fusion, _LADDER[-1]), target, rungs), problem, fusion, target)
 
 
 def _is_modelled(problem: Problem, target: Target) -> bool:
@@ -58,28 +60,36 @@ def _cost(candidate: Candidate) -> float:
     return candidate.times.total + _LAUNCH_PENALTY_US * (candidate.demand.copies + candidate.demand.workspace)
 
 
+def _likely(problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:
+    """The top of the ranking. A whole one takes milliseconds, and a loop may bring a new size in every step."""
+    menu = _likely_menu(*rounded(problem, fusion), target)
+    return ranking(problem, fusion, target, menu) or ranking(problem, fusion, target)
+
+
+@functools.lru_cache(maxsize=4096)
+def _likely_menu(problem: Problem, fusion: Fusion, target: Target) -> Menu:
+    ranked = ranking(problem, fusion, target)
+    entries = dict.fromkeys(each.form.entry for each in ranked if _cost(each) <= _LIKELY_COST * _cost(ranked[0]))
+    return hopper_menu()._replace(entries=tuple(entries)[:_MOST_LIKELY])
+
+
 @functools.lru_cache(maxsize=1024)
 def _kernels_for_layer(problem: Problem, fusion: Fusion, target: Target, ladder: tuple[int, ...]) -> list[Kernel]:
     """Drops the kernel that the ladder would miss least, until few enough are left. The lowest rung keeps its own."""
-    rungs = [
-        {each.kernel: _cost(each) for each in reversed(ranking(*_with_rows(problem, fusion, rows), target))}
-        for rows in ladder
-    ]
-    kept = list(dict.fromkeys(min(costs, key=costs.__getitem__) for costs in rungs if costs))
+    rungs = [with_rows(problem, fusion, rows) for rows in ladder]
+    kept = list(dict.fromkeys(best.kernel for rung in rungs for best in _likely(*rung, target)[:1]))
+    if len(kept) <= _KERNELS_FOR_A_LAYER:
+        return kept
+    costs = [{each.kernel: _cost(each) for each in reversed(_among(kept, *rung, target))} for rung in rungs]
 
     def loss_without(dropped: Kernel) -> float:
-        return prod(min(costs.get(each, inf) for each in kept if each != dropped) for costs in rungs if costs)
+        return prod(min(rung.get(each, inf) for each in kept if each != dropped) for rung in costs if rung)
 
     while len(kept) > _KERNELS_FOR_A_LAYER:
         kept.remove(min(kept[1:], key=loss_without))
     return kept
 
 
-def _with_rows(problem: Problem, fusion: Fusion, rows: int) -> tuple[Problem, Fusion]:
-    def resized(matrix: Matrix | None) -> Any:
-        return matrix and replace(matrix, rows=rows)
-
-    return (
-        replace(problem, a=resized(problem.a), out=resized(problem.out)),
-        replace(fusion, addend=resized(fusion.addend), bias=resized(fusion.bias)),
-    )
+def _among(kernels: list[Kernel], problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:
+    ranked = _ranked(dict.fromkeys(kernel.form for kernel in kernels), problem, fusion, target, hopper_menu())
+    return [each for each in ranked if each.kernel in kernels]

@@ -155,7 +155,8 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
     short_pieces = sum(piece < 64 for piece in config.pieces)
 
     def mean(measure: Callable[[Matrix], float]) -> float:
-        return (measure(problem.a) * rows + measure(b) * cols) / (rows + cols)
+        """Exact where the two agree, since `times` compares it with a whole number."""
+        return measure(problem.a) + (measure(b) - measure(problem.a)) * cols / (rows + cols)
 
     return Demand(
         waves=0,
