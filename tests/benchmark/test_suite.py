@@ -31,6 +31,7 @@ def read(tmp_path):
         CLEAN.replace("128", "128.0"),
         CLEAN.replace(",", ";").replace("128", "128,00"),
         CLEAN.upper().replace("MY LAYER", "My layer"),
+        CLEAN.replace("fp16", "Half").replace("bf16", "torch.bfloat16"),
         "\ufeff" + CLEAN,
         "Our shapes; m, n and k\n\n" + CLEAN,
     ],
@@ -44,7 +45,7 @@ def test_only_the_sizes_are_required_and_other_columns_are_ignored(read):
 
 
 def test_an_option_fills_empty_cells_and_drops_rows_that_differ(read):
-    cases = read("m,n,k,dtype\n1,1,1,\n2,2,2,bf16\n3,3,3,FP16\n", (), {"dtype": "fp16"})
+    cases = read("m,n,k,dtype\n1,1,1,\n2,2,2,bf16\n3,3,3,FLOAT16\n", (), {"dtype": "fp16"})
     assert cases == [Case(1, 1, 1, "fp16"), Case(3, 3, 3, "fp16")]
 
 

@@ -1,8 +1,10 @@
 """One product to check and time, described without torch."""
 
+import functools
 import re
 from dataclasses import dataclass, replace
 
+from tritongemm.policy.elements import element_named
 from tritongemm.policy.flat import BITS, GROUP_SIZES, Layout
 from tritongemm.policy.problem import (
     ACTIVATIONS,
@@ -24,6 +26,13 @@ _EPILOGUES = (*ACTIVATIONS, "residual")
 _UNJOINED = (*_EPILOGUES, *FLAT_VARIANTS, *SCALINGS, "grouped")
 VARIANTS = (*_UNJOINED, *(f"{family}+{gate}" for family in (*FLAT_VARIANTS, *SCALINGS) for gate in GATED_ACTIVATIONS))
 _FLAT_REGIMES = ("flat", "flat-lossless", "flat-8bit", "flat-int4", "flat-prefill")
+_BY_ELEMENT = {element_named(dtype): dtype for dtype in DTYPES} | dict.fromkeys(("e4m3", "e5m2", "f8"), "fp8")
+
+
+@functools.cache
+def dtype_named(spelling: str) -> str:
+    """Our name for `torch.float16`, `half` and the like. A word for none of `DTYPES` is returned as it is."""
+    return _BY_ELEMENT.get(element_named(spelling), spelling)
 
 
 def parse_shape(text: str) -> tuple[int, int, int]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.case import Case, dtype_named
 from tritongemm.benchmark.sheet import Cells, parse_each, rows_of, text_of, whole_number
 from tritongemm.benchmark.targets import OVER_TORCH
 
@@ -27,12 +27,16 @@ def read_suite(path: Path, regimes: Sequence[str] = (), only: Mapping[str, str] 
     kept = (
         (line, {**only, **row})
         for line, row in rows.items()
-        if all(row.get(name, value).lower() == value for name, value in only.items())
+        if all(_as_ours(name, row.get(name, value)) == value for name, value in only.items())
     )
     if not (cases := parse_each(path, kept, case_of)):
         wanted = " and".join(f" with {name} {value!r}" for name, value in only.items())
         raise ValueError(f"{path} has no cases{wanted}{' in the chosen regimes' if regimes else ''}")
     return cases
+
+
+def _as_ours(column: str, cell: str) -> str:
+    return dtype_named(cell) if column == "dtype" else cell.lower()
 
 
 def _in_regimes(rows: dict[int, Cells], regimes: Sequence[str], path: Path) -> dict[int, Cells]:
@@ -52,7 +56,7 @@ def case_of(row: Cells) -> Case:
         m,
         n,
         k,
-        row.get("dtype", Case.dtype).lower(),
+        dtype_named(row.get("dtype", Case.dtype)),
         row.get("layout", Case.layout).lower(),
         whole_number("batch", row.get("batch", "1")),
         row.get("variant", "").lower(),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tritongemm.benchmark.case import DTYPES, LAYOUTS, Case, parse_shape
+from tritongemm.benchmark.case import DTYPES, LAYOUTS, Case, dtype_named, parse_shape
 from tritongemm.benchmark.random_cases import random_cases
 from tritongemm.cli import options
 
@@ -44,7 +44,7 @@ def bench(
     sustained: Annotated[bool, typer.Option("--sustained", help="Also time half a second without rest.")] = False,
 ) -> None:
     """Check products against float64 and time them beside torch."""
-    only = {name: value.lower() for name, value in (("dtype", dtype), ("layout", layout)) if value}
+    only = {name: value.lower() for name, value in (("dtype", dtype_named(dtype or "")), ("layout", layout)) if value}
     if not shapes and (variant or batch > 1):
         raise ValueError("--variant and --batch complete a shape: name one as MxNxK, or choose a --regime")
     dtype, layout = only.get("dtype", Case.dtype), only.get("layout", Case.layout)

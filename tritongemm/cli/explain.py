@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tritongemm.benchmark.case import DTYPES, FLAT_VARIANTS, LAYOUTS, Case, parse_shape
+from tritongemm.benchmark.case import DTYPES, FLAT_VARIANTS, LAYOUTS, Case, dtype_named, parse_shape
 from tritongemm.cli import options
 from tritongemm.policy.problem import Fusion
 from tritongemm.policy.target import TARGETS, target_named
@@ -29,7 +29,7 @@ def explain(
     if format.lower() not in ("", *FLAT_VARIANTS):
         raise ValueError(f"unknown format {format!r}: choose from {', '.join(FLAT_VARIANTS)}")
     kind = "+".join(filter(None, (format, variant))).lower()
-    case = Case(*parse_shape(shape), dtype.lower(), layout.lower(), batch, kind)
+    case = Case(*parse_shape(shape), dtype_named(dtype), layout.lower(), batch, kind)
     if case.epilogue:
         raise ValueError(f"explain shows the product alone: leave out {case.epilogue}")
     task, target = Task(case.problem.with_flat(case.flat), Fusion()), target_named(arch)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tritongemm.benchmark.case import DTYPES, FLAT_VARIANTS, LAYOUTS, SCALINGS, Case, parse_shape
+from tritongemm.benchmark.case import DTYPES, FLAT_VARIANTS, LAYOUTS, SCALINGS, Case, dtype_named, parse_shape
 from tritongemm.tuning.job import Job, merged, with_flat_weight, with_gradients
 from tritongemm.tuning.model import model_cases
 from tritongemm.tuning.workload import read_workload
@@ -57,7 +57,8 @@ class Problems:
     def jobs(self) -> list[Job]:
         if not self.models and (self.tokens or self.tp > 1 or self.fused):
             raise ValueError("--tokens, --tp and --fused describe a model: name one with --model")
-        dtype, layout, format, variant = (each.lower() for each in (self.dtype, self.layout, self.format, self.variant))
+        dtype = dtype_named(self.dtype)
+        layout, format, variant = (each.lower() for each in (self.layout, self.format, self.variant))
         if format and format not in FLAT_VARIANTS:
             raise ValueError(f"unknown format {self.format!r}: choose from {', '.join(FLAT_VARIANTS)}")
         usual = Case(1, 1, 1, dtype or Case.dtype, layout)  # refuses a bad option even where no row needs it

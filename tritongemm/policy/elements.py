@@ -38,8 +38,8 @@ _NAMES = {spelling: name for name, _, others in _TYPES for spelling in (name, *o
 
 
 def element_named(spelling: str) -> str | None:
-    """The short name of `half_t`, `fp16`, `F16` and the like, or None for a word that is no element type."""
-    return _NAMES.get(spelling.lower().lstrip("_").removesuffix("_t"))
+    """The short name of `half_t`, `F16`, `torch.half` and the like, or None for a word that is no element type."""
+    return _NAMES.get(spelling.lower().removeprefix("torch.").lstrip("_").removesuffix("_t"))
 
 
 def bits_of(spelling: str) -> int:

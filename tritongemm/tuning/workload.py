@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tritongemm.benchmark.case import DTYPES, EIGHT_BIT_DTYPES, Case
+from tritongemm.benchmark.case import DTYPES, EIGHT_BIT_DTYPES, Case, dtype_named
 from tritongemm.benchmark.sheet import Cells, parse_each, rows_of, text_of, whole_number
 from tritongemm.benchmark.suite import CASE_COLUMNS, SIZES, case_of
 from tritongemm.policy.elements import element_named
@@ -18,7 +18,6 @@ from tritongemm.tuning.job import Hint, Job, merged
 _PROFILERS = ("operation", "a", "b", "batch_count", "split_k_slices")
 _AITERS = ("kernelname", "q_dtype_w", "libtype", "splitk")
 _COLUMNS = {*CASE_COLUMNS, "task", *_PROFILERS, *_AITERS}
-_DTYPES = {element_named(dtype): dtype for dtype in DTYPES} | dict.fromkeys(("e4m3", "e5m2", "f8"), "fp8")
 _LETTERS = {"row": "n", "column": "t"}
 _TUNABLE_OP = re.compile(r"(\w*)tunableop_(.+)_[nt]{2}")
 _TUNABLE_OP_ROW = re.compile(r'^[ \t",;]*\w*tunableop_', re.IGNORECASE | re.MULTILINE)
@@ -55,9 +54,9 @@ def _row(defaults: Mapping[str, str], cells: Cells) -> Job | str:
     if "kernelname" in row or "q_dtype_w" in row:
         return _aiter(row)
     spelling = row.get("dtype", Case.dtype)
-    if _dtype(spelling) is None and _element(spelling):
+    if dtype_named(spelling) not in DTYPES and element_named(spelling):
         return f"no kernel here takes {spelling}"
-    case = case_of(row | {"dtype": _dtype(spelling) or spelling})
+    case = case_of(row)
     if case.regime != Case.regime:
         case = replace(case, variant=case.kind, regime=Case.regime)
     return Job(case, recorded=(parse_task(row["task"]),) if "task" in row else ())
@@ -65,8 +64,8 @@ def _row(defaults: Mapping[str, str], cells: Cells) -> Job | str:
 
 def _profiler(row: Cells) -> Job | str:
     (a_type, _, a_order), (b_type, _, b_order) = (row.get(name, "").lower().partition(":") for name in "ab")
-    dtype = _dtype(a_type)
-    if dtype is None or _dtype(b_type) != dtype:
+    dtype = dtype_named(a_type)
+    if dtype not in DTYPES or dtype_named(b_type) != dtype:
         return f"no kernel here multiplies {a_type} by {b_type}"
     if not {a_order, b_order} <= _LETTERS.keys():
         raise ValueError(f"A and B must each be row or column, not {a_order!r} and {b_order!r}")
@@ -85,7 +84,7 @@ def _aiter(row: Cells) -> Job | str:
     variant = "int8" if weight == "int8" else "fp8" if weight.startswith(("float8", "fp8")) else ""
     if weight and not variant:
         return f"no flat format stands for {weight}"
-    if (dtype := _dtype(row.get("dtype", Case.dtype))) is None:
+    if (dtype := dtype_named(row.get("dtype", Case.dtype))) not in DTYPES:
         return f"no kernel here takes {row['dtype']}"
     if dtype in EIGHT_BIT_DTYPES:
         dtype, variant = variant or dtype, "row"
@@ -110,7 +109,7 @@ def _tunable_op(cells: list[str]) -> Job | str:
     operator, signature = _TUNABLE_OP.fullmatch(cells[0]), _SIGNATURE.fullmatch("".join(cells[1:2]))
     if not operator or not signature:
         raise ValueError(f"expected an operator and a signature, as in GemmTunableOp_Half_TN,tn_64_1_32: {cells[:2]}")
-    if (dtype := "fp8" if _SCALED_OPERAND.match(operator[2]) else _dtype(operator[2])) is None:
+    if (dtype := "fp8" if _SCALED_OPERAND.match(operator[2]) else dtype_named(operator[2])) not in DTYPES:
         return f"no kernel here takes {operator[2]}"
     variant = "" if dtype != "fp8" else "row" if "_rw_1" in signature[0] else "tensor"
     b_letter, a_letter, n, m, k, batch = signature.groups("1")
@@ -120,12 +119,3 @@ def _tunable_op(cells: list[str]) -> Job | str:
 def _sizes(row: Cells) -> tuple[int, int, int]:
     m, n, k = (whole_number(name, row.get(name)) for name in SIZES)
     return m, n, k
-
-
-@functools.cache
-def _dtype(spelling: str) -> str | None:
-    return _DTYPES.get(_element(spelling))
-
-
-def _element(spelling: str) -> str | None:
-    return element_named(spelling.lower().removeprefix("torch."))
