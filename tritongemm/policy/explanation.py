@@ -53,7 +53,7 @@ class Explanation:
             return "each matrix is smaller than a tile, so a program takes a stack of them"
         if not self.ranked:
             return "the largest portable tile that fills the GPU, by rule: no cost model applies here"
-        why = f"the cost model's fastest of {len(self.ranked)} candidates, at {self.ranked[0].times.total:.1f} us"
+        why = f"the fastest on the cost model's short list, at {self.ranked[0].times.total:.1f} us"
         return why + "".join(f"; next is {each.config}, at {each.times.total:.1f} us" for each in self.ranked[1:2])
 
     def _waves(self) -> str:
