@@ -1,7 +1,7 @@
 """The untuned choice runs on its GPU and keeps its promises of memory and compiles, whatever the prices are."""
 
 from dataclasses import replace
-from statistics import fmean
+from itertools import product
 from unittest.mock import Mock
 
 import pytest
@@ -19,7 +19,7 @@ from tritongemm.policy.footprint import split_code
 from tritongemm.policy.menu import hopper_menu
 from tritongemm.policy.portions import portions_of
 from tritongemm.policy.problem import LARGEST_SIZE, Fusion, Matrix
-from tritongemm.policy.stand_in import rounded
+from tritongemm.policy.stand_in import range_ends
 from tritongemm.policy.target import TARGETS
 
 HOPPER = target_named("sm90")
@@ -78,25 +78,29 @@ def test_a_growing_size_seldom_prices_the_whole_menu(problem_of, monkeypatch):
     monkeypatch.setattr(choice, "forms", listed)
     for size in range(4097, 4297):
         choose(problem_of(size), Fusion(), HOPPER)
-    assert sum(call.args[-1] is hopper_menu() for call in listed.call_args_list) <= 20
+    assert sum(call.args[-1] is hopper_menu() for call in listed.call_args_list) <= 40
 
 
-def test_the_short_list_seldom_misses_the_fastest():
-    tasks = [(case.problem, Fusion(), HOPPER) for case in random_cases(200, 0) if case.m > 2048 or case.batch > 1]
-    pairs = [(shortlist(*task), ranking(*task)) for task in tasks]
-    losses = [short[0].times.total / whole[0].times.total for short, whole in pairs if whole]
-    assert len(losses) > 40
-    assert fmean(losses) < 1.005
+def test_the_short_list_holds_the_fastest():
+    just_past_a_wave = [Case(m, n, k) for m in (2049, 2100, 4200) for n, k in ((1024, 4096), (512, 7168))]
+    just_under_the_copy_limit = [
+        Case(23000, 2048, 7168, "fp32", batch=32, variant="grouped"),
+        Case(384, 384, 430000, "fp32", "tn"),
+    ]
+    drawn = [case for case in random_cases(200, 0) if case.m > 2048 or case.batch > 1]
+    for case in (*just_past_a_wave, *just_under_the_copy_limit, *drawn):
+        short, whole = (ranked(case.problem, Fusion(), HOPPER) for ranked in (shortlist, ranking))
+        assert not whole or short[0].times.total < 1.02 * whole[0].times.total, case
 
 
 @given(st.integers(1, LARGEST_SIZE), st.sampled_from(["nn", "tt"]))
 @example(LARGEST_SIZE - 1, "nn")
-def test_a_stand_in_is_a_little_larger_and_as_aligned(size, layout):
+def test_the_ends_of_a_range_are_near_and_as_aligned(size, layout):
     problem = Problem.dense(size, size, size, layout=layout)
-    near, _ = rounded(problem, Fusion())
-    assert size <= near.m == near.n == near.k <= size * 9 / 8
-    for name in ("a", "b", "out"):
-        ours, theirs = getattr(near, name), getattr(problem, name)
+    (least, _), (greatest, _) = range_ends(problem, Fusion())
+    assert least.m <= size <= greatest.m <= least.m * 9 / 8
+    for end, name in product((least, greatest), ("a", "b", "out")):
+        ours, theirs = getattr(end, name), getattr(problem, name)
         assert (ours.column_major, ours.access_elements) == (theirs.column_major, theirs.access_elements)
 
 

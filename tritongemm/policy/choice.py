@@ -8,9 +8,9 @@ from math import inf, prod
 from tritongemm.policy import rules
 from tritongemm.policy.candidates import Candidate, Form, Kernel, forms, priced
 from tritongemm.policy.config import Config
-from tritongemm.policy.menu import Menu, hopper_menu
+from tritongemm.policy.menu import Entry, Menu, hopper_menu
 from tritongemm.policy.problem import Fusion, Problem
-from tritongemm.policy.stand_in import rounded, with_rows
+from tritongemm.policy.stand_in import range_ends, with_rows
 from tritongemm.policy.target import Target
 
 _LADDER = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1408, 2048)  # counts of rows that stand for all
@@ -62,15 +62,16 @@ def _cost(candidate: Candidate) -> float:
 
 def _likely(problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:
     """The top of the ranking. A whole one takes milliseconds, and a loop may bring a new size in every step."""
-    menu = _likely_menu(*rounded(problem, fusion), target)
+    entries = (entry for end in range_ends(problem, fusion) for entry in _likely_entries(*end, target))
+    menu = hopper_menu()._replace(entries=tuple(dict.fromkeys(entries)))
     return ranking(problem, fusion, target, menu) or ranking(problem, fusion, target)
 
 
 @functools.lru_cache(maxsize=4096)
-def _likely_menu(problem: Problem, fusion: Fusion, target: Target) -> Menu:
+def _likely_entries(problem: Problem, fusion: Fusion, target: Target) -> list[Entry]:
     ranked = ranking(problem, fusion, target)
     entries = dict.fromkeys(each.form.entry for each in ranked if _cost(each) <= _LIKELY_COST * _cost(ranked[0]))
-    return hopper_menu()._replace(entries=tuple(entries)[:_MOST_LIKELY])
+    return list(entries)[:_MOST_LIKELY]
 
 
 @functools.lru_cache(maxsize=1024)

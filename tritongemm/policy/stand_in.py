@@ -13,10 +13,9 @@ def with_rows(problem: Problem, fusion: Fusion, rows: int) -> tuple[Problem, Fus
     return _changed(problem, fusion, lambda matrix: replace(matrix, rows=rows))
 
 
-def rounded(problem: Problem, fusion: Fusion) -> tuple[Problem, Fusion]:
-    """A little larger in every size, with the same alignments."""
-    problem = replace(problem, b=_rounded_matrix(problem.b), batch=tuple(map(_rounded, problem.batch)))
-    return _changed(problem, fusion, _rounded_matrix)
+def range_ends(problem: Problem, fusion: Fusion) -> list[tuple[Problem, Fusion]]:
+    """One a little smaller in every size and one a little larger, with the same alignments."""
+    return [_resized(problem, fusion, end) for end in (_least, _greatest)]
 
 
 def _changed(problem: Problem, fusion: Fusion, change: Callable[[Matrix], Matrix]) -> tuple[Problem, Fusion]:
@@ -33,14 +32,25 @@ def _unstrided(scale: Scale) -> Scale:
     return Scale(min(scale.row_stride, 1), min(scale.depth_stride, 1), scale.rows)
 
 
-def _rounded_matrix(matrix: Matrix) -> Matrix:
-    rows, cols, down, across, *batch = map(
-        _rounded, (matrix.rows, matrix.cols, matrix.row_stride, matrix.col_stride, *matrix.batch_strides)
-    )
-    return Matrix(matrix.dtype, rows, cols, down, across, tuple(batch), matrix.base_alignment)
+def _resized(problem: Problem, fusion: Fusion, resize: Callable[[int], int]) -> tuple[Problem, Fusion]:
+    def resized(matrix: Matrix) -> Matrix:
+        sizes = (matrix.rows, matrix.cols, matrix.row_stride, matrix.col_stride, *matrix.batch_strides)
+        rows, cols, down, across, *batch = map(resize, sizes)
+        return Matrix(matrix.dtype, rows, cols, down, across, tuple(batch), matrix.base_alignment)
+
+    return _changed(replace(problem, b=resized(problem.b), batch=tuple(map(resize, problem.batch))), fusion, resized)
 
 
-def _rounded(size: int) -> int:
-    """The largest number of its range that has the same lowest set bit."""
-    grain = 1 << min(max(size.bit_length() - _KEPT_BITS, 0), _COARSEST_BITS)
+def _least(size: int) -> int:
+    """Of the numbers in its range that have the same lowest set bit."""
+    grain = _grain(size)
+    return size // grain * grain + (size & -size) % grain
+
+
+def _greatest(size: int) -> int:
+    grain = _grain(size)
     return cdiv(size, grain) * grain - (size & -size) % grain
+
+
+def _grain(size: int) -> int:
+    return 1 << min(max(size.bit_length() - _KEPT_BITS, 0), _COARSEST_BITS)
