@@ -81,6 +81,12 @@ def test_a_growing_size_seldom_prices_the_whole_menu(problem_of, monkeypatch):
     assert sum(call.args[-1] is hopper_menu() for call in listed.call_args_list) <= 40
 
 
+@pytest.mark.parametrize("shape", [(160, 14464, 11264), (1072, 1216, 4672), (1725, 4224, 4928)])
+def test_a_layers_few_kernels_serve_rows_between_the_powers_of_two(shape):
+    short, whole = (ranked(Problem.dense(*shape), Fusion(), HOPPER) for ranked in (shortlist, ranking))
+    assert short[0].times.total < 1.1 * whole[0].times.total
+
+
 def test_the_short_list_holds_the_fastest():
     just_past_a_wave = [Case(m, n, k) for m in (2049, 2100, 4200) for n, k in ((1024, 4096), (512, 7168))]
     just_under_the_copy_limit = [

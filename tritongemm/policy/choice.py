@@ -13,7 +13,8 @@ from tritongemm.policy.problem import Fusion, Problem
 from tritongemm.policy.stand_in import range_ends, with_rows
 from tritongemm.policy.target import Target
 
-_LADDER = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1408, 2048)  # counts of rows that stand for all
+# Counts of rows that stand for all. They include multiples of the tiles' odd sides, such as 160 and 1152.
+_LADDER = (16, 32, 64, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 896, 1024, 1152, 1408, 1664, 2048)
 _KERNELS_FOR_A_LAYER = 8  # with two that add parts and two that repack, a layer compiles at most twelve
 _LIKELY_COST = 1.1  # times the least
 _MOST_LIKELY = 5  # of the menu's entries
