@@ -110,6 +110,12 @@ def test_the_ends_of_a_range_are_near_and_as_aligned(size, layout):
         assert (ours.column_major, ours.access_elements) == (theirs.column_major, theirs.access_elements)
 
 
+def test_a_batch_of_two_dimensions_may_reach_the_limit():
+    batch = (46000, 46000)
+    a, b, out = (Matrix.dense("bf16", batch, *shape) for shape in ((1, 64), (64, 1), (1, 1)))
+    assert shortlist(Problem(a, b, out, batch), Fusion(), HOPPER)
+
+
 def test_fp32_splits_k_as_far_as_its_memory_allows():
     assert all(choose(Problem.dense(m, 32, 2816, "fp32", "nn"), Fusion(), HOPPER).split_k > 8 for m in range(1, 17))
 

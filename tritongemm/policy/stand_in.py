@@ -38,7 +38,8 @@ def _resized(problem: Problem, fusion: Fusion, resize: Callable[[int], int]) -> 
         rows, cols, down, across, *batch = map(resize, sizes)
         return Matrix(matrix.dtype, rows, cols, down, across, tuple(batch), matrix.base_alignment)
 
-    return _changed(replace(problem, b=resized(problem.b), batch=tuple(map(resize, problem.batch))), fusion, resized)
+    batch = (resize(*problem.batch),) if len(problem.batch) == 1 else problem.batch  # a product could pass the limit
+    return _changed(replace(problem, b=resized(problem.b), batch=batch), fusion, resized)
 
 
 def _least(size: int) -> int:
