@@ -84,7 +84,7 @@ def translate(text: Descriptor, arch: str = "sm90", dtype: str = "bf16") -> Tran
     `dtype` counts only where the descriptor names none.
     """
     target = target_named(arch)
-    fallback = element_named(str(dtype).removeprefix("torch."))
+    fallback = element_named(str(dtype))
     if fallback in (None, "void"):
         raise ValueError(f"unknown dtype {dtype!r}: choose from {', '.join(_DTYPES.values())}")
     source, model = _checked(text)
