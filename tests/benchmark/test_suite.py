@@ -45,8 +45,8 @@ def test_only_the_sizes_are_required_and_other_columns_are_ignored(read):
 
 
 def test_an_option_fills_empty_cells_and_drops_rows_that_differ(read):
-    cases = read("m,n,k,dtype\n1,1,1,\n2,2,2,bf16\n3,3,3,FLOAT16\n", (), {"dtype": "fp16"})
-    assert cases == [Case(1, 1, 1, "fp16"), Case(3, 3, 3, "fp16")]
+    cases = read("m,n,k,dtype\n1,1,1,\n2,2,2,bf16\n3,3,3,FP16\n4,4,4,FLOAT16\n", (), {"dtype": "fp16"})
+    assert cases == [Case(1, 1, 1, "fp16"), Case(3, 3, 3, "fp16"), Case(4, 4, 4, "fp16")]
 
 
 def test_rows_of_other_regimes_need_not_be_runnable(read):

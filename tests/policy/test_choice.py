@@ -63,6 +63,14 @@ def test_a_layer_has_at_most_eight_mainloops_for_two_thousand_rows(n, k, dtype):
     assert len({kernel(Problem.dense(m, n, k, dtype)) for m in range(1, 2001, 7)}) <= 8
 
 
+def test_a_decoding_step_with_a_new_size_works_out_one_rung(monkeypatch):
+    likely = Mock(wraps=choice._likely)
+    monkeypatch.setattr(choice, "_likely", likely)
+    for cached in range(1001, 1004):
+        choose(Problem.dense(8, cached, 136), Fusion(), HOPPER)
+    assert likely.call_count == 3
+
+
 @pytest.mark.parametrize(
     "problem_of",
     [

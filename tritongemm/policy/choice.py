@@ -45,7 +45,7 @@ def shortlist(problem: Problem, fusion: Fusion, target: Target) -> list[Candidat
         return []
     if problem.batch or problem.m > _LADDER[-1] or problem.a.column_major:
         return _likely(problem, fusion, target)
-    rungs = _LADDER if problem.m > _LADDER[0] else _LADDER[:1]
+    rungs = _LADDER if problem.m > _LADDER[0] else _LADDER[:1]  # a decoding loop may bring a new N or K in every step
     return _among(_kernels_for_layer(*with_rows(problem, fusion, _LADDER[-1]), target, rungs), problem, fusion, target)
 
 
