@@ -57,6 +57,14 @@ def test_a_gated_layer_and_its_gradient(config, device):
     schedules.test_a_gated_layer_and_its_gradient(config, BF16, 208, device)
 
 
+def test_a_gated_weight_that_passes_through_registers(device):
+    fp32.test_values_too_large_for_the_pieces_meet_their_own_gate(
+        Config(16, 128, 32, 4, 3, "paired", swap=True), device
+    )
+    config = flat.on_hopper(16, 64, 128, 4, 2, "cooperative", split_k=2, cluster=True)
+    flat.test_hoppers_schedules_decode_it(device, "lossless", 128, config, True)
+
+
 def test_fp32_is_exact_and_mended(device):
     config = Config(128, 32, 32, 4, 3, "paired")
     fp32.test_the_identity_changes_no_bit(config, 254, device)

@@ -57,11 +57,17 @@ def assert_nothing_is_touched_before_the_wait(kernel):
 
 
 @pytest.mark.parametrize(
-    ("format", "dtype"), [*((format, "bf16") for format in MOST_INSTRUCTIONS), ("int4", "fp16"), ("fp8", "fp16")]
+    ("format", "dtype", "activation"),
+    [
+        *((format, "bf16", None) for format in MOST_INSTRUCTIONS),
+        ("int4", "fp16", None),
+        ("fp8", "fp16", None),
+        ("int8", "bf16", "swiglu"),
+    ],
 )
-def test_a_weight_is_decoded_in_the_lane_that_multiplies_it(format, dtype, tmp_path):
+def test_a_weight_is_decoded_in_the_lane_that_multiplies_it(format, dtype, activation, tmp_path):
     config = Config(16, 128, 256, 4, 3, "paired", swap=True, flat_b=True)
-    loop = mainloop(machine_code(flat_kernel(16, layout_of(format, dtype), HOPPER, config=config), tmp_path))
+    loop = mainloop(machine_code(flat_kernel(16, layout_of(format, dtype), HOPPER, activation, config), tmp_path))
     assert not {"STS", "STSM", "SHFL", "LDL", "STL"} & set(loop)
     assert len(loop) / (config.band * config.block_k / 128) <= MOST_INSTRUCTIONS[format]
 

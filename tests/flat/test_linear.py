@@ -122,6 +122,10 @@ def on_hopper(*sizes, **options):
         ("int8", 128, on_hopper(24, 256, 64, 4, 3, "paired"), False),
         ("lossless", 128, on_hopper(16, 128, 128, 4, 2, "cooperative"), True),
         ("fp8", 128, on_hopper(32, 256, 64, 8, 3, "cooperative", split_k=2, cluster=True), True),
+        ("int8", 128, on_hopper(16, 64, 256, 4, 3, "cooperative"), True),
+        ("int4", 128, on_hopper(16, 64, 256, 4, 3, "cooperative", split_k=2, cluster=True), True),
+        ("int4", 32, on_hopper(128, 128, 64, 4, 3, "paired", split_k=3), True),
+        ("lossless", 128, on_hopper(32, 128, 128, 4, 3, "paired"), True),
     ],
     ids=str,
 )

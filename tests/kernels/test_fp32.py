@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import assert_accurate, assert_like_torch, randn
 
 import tritongemm as tg
@@ -50,6 +51,12 @@ def test_infinities_and_nan_stay_in_their_rows_and_columns(config, device):
     finite = exact.isfinite()
     assert torch.equal(result[finite], clean[finite])
     torch.testing.assert_close(result[~finite], exact[~finite], equal_nan=True)
+
+
+def test_values_too_large_for_the_pieces_meet_their_own_gate(config, device):
+    x, weight = randn(72, 136, dtype=FP32, device=device) * 1e-35, randn(200, 136, dtype=FP32, device=device) * 1e34
+    gate, up = (x.double() @ weight.double().T).chunk(2, -1)
+    assert_accurate(tg.linear(x, weight, activation="swiglu", config=config), F.silu(gate) * up)
 
 
 def test_a_long_sum_of_positive_values(config, device):

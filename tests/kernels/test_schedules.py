@@ -127,6 +127,9 @@ def test_stacks_of_tiny_matrices(config, dtype, size, device):
         case(Config(16, 128, 64, 4, 4, "cooperative", swap=True), HALF, 208),
         case(Config(16, 128, 64, 4, 4, "cooperative", split_k=2, cluster=True, swap=True), HALF, 208),
         case(Config(128, 128, 32, 4, 4, "paired"), FP32, 208),
+        case(Config(64, 128, 32, 4, 4, "paired", swap=True), FP32, 208),
+        case(Config(64, 128, 32, 4, 4, "paired", split_k=2, cluster=True, swap=True), FP32, 202),
+        case(Config(16, 64, 64, 4, 4, "cooperative", split_k=2, swap=True), FP32, 202),
     ],
 )
 def test_a_gated_layer_and_its_gradient(config, dtype, n, device):

@@ -21,6 +21,7 @@ from tritongemm.policy.portions import portions_of
 from tritongemm.policy.problem import LARGEST_SIZE, Fusion, Matrix
 from tritongemm.policy.stand_in import range_ends
 from tritongemm.policy.target import TARGETS
+from tritongemm.tuning.tasks import task_of
 
 HOPPER = target_named("sm90")
 sizes = st.builds(lambda bits, more: 2**bits + more, st.integers(0, 16), st.sampled_from([0, 1, 8, 24]))
@@ -142,6 +143,16 @@ def test_a_few_rows_decode_a_weight_in_hoppers_mainloop(format, n, k, gated):
         problem = replace(Problem.dense(m, n, k), gated=gated, out=Matrix.dense("bf16", (), m, n // (1 + gated)))
         config = choose(problem.with_flat(layout), Fusion(activation="swiglu" if gated else None), HOPPER)
         assert config.on_hopper and config.flat_b
+
+
+@pytest.mark.parametrize(("dtype", "format"), [("fp32", ""), ("bf16", "lossless"), ("bf16", "int8"), ("bf16", "int4")])
+def test_a_gate_rules_out_no_fast_kernel_whose_weight_passes_through_registers(dtype, format):
+    for m in (1, 64, 128, 256):
+        plain, gated = (
+            shortlist(*task_of(Case(m, 28672, 4096, dtype, variant=variant)), HOPPER)[0].times.total
+            for variant in (format, f"{format}+swiglu".lstrip("+"))
+        )
+        assert gated < 1.1 * plain
 
 
 @pytest.mark.parametrize("sms", [5, 14, 16])

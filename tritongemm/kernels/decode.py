@@ -6,10 +6,11 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma
 
 from tritongemm.kernels.formats import CHUNK, WORD_COLUMNS, Flat, add_outliers, decoded, load_table
-from tritongemm.kernels.multiply import accumulator_layout, settle, tall_block, wide_block, zero_sums
+from tritongemm.kernels.multiply import accumulator_layout, load_tall, settle, wide_block, zero_sums
 from tritongemm.kernels.pairs import halves
 from tritongemm.kernels.ring import Ring, next_stage
 from tritongemm.kernels.schedule import Tile, b_columns
+from tritongemm.kernels.weave import tile_columns
 from tritongemm.kernels.write import Job, halve_until, places_in
 
 
@@ -20,9 +21,9 @@ def _words_layout(warps: int) -> gl.DotOperandLayout:
 
 
 @gluon.jit
-def stored_rows(job: Job, tile: Tile, across: gl.tensor) -> gl.tensor:
-    """The weight's rows behind these columns of the tile. The sums of a row that does not exist are dropped."""
-    rows, inside = b_columns(job.work, tile, across, job.tiling)
+def stored_rows(job: Job, tile: Tile, band: gl.tensor, BAND: gl.constexpr) -> gl.tensor:
+    """The weight's rows behind these rows of a team's sums. The sums of a row that does not exist are dropped."""
+    rows, inside = b_columns(job.work, tile, tile_columns(band, job.tiling, BAND), job.tiling)
     return gl.where(inside, rows, 0)
 
 
@@ -53,8 +54,8 @@ def first_sums(job: Job, unit: gl.tensor, tile: Tile, BAND: gl.constexpr) -> gl.
     if job.weight.starts_at is not None:
         top, added = tile.row, ()  # type: gl.tensor, gl.tuple
         for piece in gl.static_range(len(sums)):
-            stored, rows = places_in(sums[piece], BAND * job.tiling.band, top)
-            stored = stored_rows(job, tile, stored)
+            band, rows = places_in(sums[piece], 0, top)
+            stored = stored_rows(job, tile, band, BAND)
             added += (add_outliers(sums[piece], job.weight, stored, job.operands[0], rows, job.work, tile.at, unit),)
             top += sums[piece].shape[1]
         sums = added
@@ -69,7 +70,7 @@ def multiply_step(
     layout: gl.constexpr = _words_layout(gl.num_warps())
     chunks = ()  # type: gl.tuple
     for plane in gl.static_range(job.weight.planes):
-        words = tall_block(job.sources, ring, stage * job.weight.planes + plane, job.tiling, BAND).load(layout)
+        words = load_tall(job.sources, ring, stage * job.weight.planes + plane, job.tiling, BAND, layout)
         chunks += (halve_until(words.to(gl.uint32, bitcast=True), CHUNK // WORD_COLUMNS),)
     per_group: gl.constexpr = len(chunks[0]) // len(tables)
     running, groups = sums, ()  # type: gl.tuple, gl.tuple
@@ -136,7 +137,7 @@ def from_codes(
 ) -> gl.tuple:
     """The table bypasses the ring: its words are loaded a step before they are needed."""
     band = gl.arange(0, job.tiling.band, gl.SliceLayout(1, _words_layout(gl.num_warps())))
-    stored = stored_rows(job, tile, BAND * job.tiling.band + band)
+    stored = stored_rows(job, tile, band, BAND)
     tables = tables_of(job.weight, stored, first, job.tiling.k)
     sums = first_sums(job, unit, tile, BAND)
     for step in range(1, steps + 1):

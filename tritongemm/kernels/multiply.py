@@ -18,6 +18,7 @@ from tritongemm.kernels import fp32
 from tritongemm.kernels.ring import Ring, next_stage
 from tritongemm.kernels.schedule import Tiling
 from tritongemm.kernels.tensor_map import Mapped
+from tritongemm.kernels.weave import load_woven
 
 
 @triton.constexpr_function
@@ -48,6 +49,16 @@ def tall_block(
     if tiling.band < sources[0].rows:
         block = block.slice(BAND * tiling.band, tiling.band, 1 if sources[0].transposed else 0)
     return block.permute((1, 0)) if sources[0].transposed else block
+
+
+@gluon.jit
+def load_tall(
+    sources: gl.tuple, ring: Ring, index: gl.tensor, tiling: Tiling, BAND: gl.constexpr, LAYOUT: gl.constexpr
+) -> gl.tensor:
+    if tiling.woven:
+        return load_woven(ring.blocks[0].index(index), tiling, BAND, LAYOUT)
+    else:
+        return tall_block(sources, ring, index, tiling, BAND).load(LAYOUT)
 
 
 @gluon.jit
@@ -127,7 +138,7 @@ def from_registers(
     layout: gl.constexpr = gl.DotOperandLayout(0, sums[0].type.layout, 32 // sources[1].map.dtype.primitive_bitwidth)
     for _ in range(steps):
         mbarrier.wait(ring.full.index(stage), phase)
-        tall = tall_block(sources, ring, stage, tiling, BAND).load(layout)
+        tall = load_tall(sources, ring, stage, tiling, BAND, layout)
         if sources[1].planes == 1:
             sums = settle(start(tall, sources, ring, stage, sums), 0)
             mbarrier.arrive(ring.empty.index(stage))

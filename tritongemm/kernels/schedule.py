@@ -23,6 +23,7 @@ class Tiling(NamedTuple):
     swap: Any
     grain: Any  # rows of A that are loaded or left out together at the edge, or 0 if all are loaded
     registers: Any  # the tall operand passes through registers
+    woven: Any  # and is read from the two halves of a gated weight in turn
     sums: Any  # the accumulators' dtype
     promoted: Any  # each block of K is multiplied apart, and then added in fp32
     ragged: Any  # "m" or "k" where offsets cut that size into groups

@@ -12,6 +12,7 @@ from tritongemm.kernels.schedule import Tile, Tiling, Work
 from tritongemm.kernels.split_k import store_part
 from tritongemm.kernels.staged import Exit, store_slice
 from tritongemm.kernels.tensor_map import Mapped
+from tritongemm.kernels.weave import unweave
 
 
 class Job(NamedTuple):
@@ -61,21 +62,32 @@ def halve_until(x: gl.tensor, COLS: gl.constexpr) -> gl.tuple:
 
 @gluon.jit
 def slices_of(job: Job, sums: gl.tuple) -> gl.tuple:
-    """The sums in the staging's slices, the way round that the output is."""
+    """The sums in the staging's slices, the way round that the output is. A gate's come before its other half's."""
     width: gl.constexpr = job.out.staging.rows if job.tiling.swap else job.out.staging.cols
-    slices = ()  # type: gl.tuple
+    slices, others = (), ()  # type: gl.tuple, gl.tuple
     for piece in gl.static_range(len(sums)):
         cut = halve_until(sums[piece], width)
         for index in gl.static_range(len(cut)):
             x = gl.convert_layout(cut[index], accumulator_layout(gl.num_warps(), width, 16), assert_trivial=True)
-            slices += (x.permute(1, 0) if job.tiling.swap else x,)
-    return slices
+            if job.tiling.woven:
+                gate, other = unweave(x)
+                slices, others = slices + (gate.permute(1, 0),), others + (other.permute(1, 0),)
+            elif job.tiling.swap and job.tiling.halves == 2:
+                gate, other = halve(x.permute(1, 0))
+                slices, others = slices + (gate,), others + (other,)
+            else:
+                slices += (x.permute(1, 0) if job.tiling.swap else x,)
+    return slices + others
 
 
 @gluon.jit
-def corner_of(x: gl.tensor, INDEX: gl.constexpr, BAND: gl.constexpr, SWAP: gl.constexpr) -> gl.tuple:
+def corner_of(x: gl.tensor, INDEX: gl.constexpr, BAND: gl.constexpr, tiling: Tiling) -> gl.tuple:
     """Where a slice lies in its tile."""
-    return (INDEX * x.shape[0], BAND * x.shape[1]) if SWAP else (BAND * x.shape[0], INDEX * x.shape[1])
+    if tiling.swap:
+        half: gl.constexpr = INDEX * x.shape[0] // tiling.m
+        return INDEX * x.shape[0] % tiling.m, half * (tiling.n // 2) + BAND * x.shape[1]
+    else:
+        return BAND * x.shape[0], INDEX * x.shape[1]
 
 
 @gluon.jit
@@ -96,7 +108,7 @@ def fp32_slices(
         a, b = job.operands
         mended = ()  # type: gl.tuple
         for index in gl.static_range(len(slices)):
-            row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
+            row, col = corner_of(slices[index], index, BAND, job.tiling)
             down, across = places_in(slices[index], row, col)
             mended += (fp32.mend(slices[index], a, b, job.work, tile, down, across, first, steps, job.tiling),)
         slices = mended
@@ -106,15 +118,10 @@ def fp32_slices(
 @gluon.jit
 def halves_of(job: Job, slices: gl.tuple) -> gl.tuple:
     """The sums behind each slice of the output."""
-    count: gl.constexpr = len(slices) if job.tiling.swap else len(slices) // job.tiling.halves
+    count: gl.constexpr = len(slices) // job.tiling.halves
     halves = ()  # type: gl.tuple
     for index in gl.static_range(count):
-        if job.tiling.halves == 1:
-            halves += ((slices[index],),)
-        elif job.tiling.swap:
-            halves += (halve(slices[index]),)
-        else:
-            halves += ((slices[index], slices[index + count]),)
+        halves += ((slices[index],) if job.tiling.halves == 1 else (slices[index], slices[index + count]),)
     return halves
 
 
@@ -124,7 +131,7 @@ def early_terms(job: Job, tile: Tile, BAND: gl.constexpr) -> gl.tuple:
     like = halves_of(job, slices_of(job, zero_sums(job.sources, job.tiling)))
     terms = ()  # type: gl.tuple
     for index in gl.static_range(len(like)):
-        down, across = corner_of(like[index][0], index, BAND, job.tiling.swap)
+        down, across = corner_of(like[index][0], index, BAND, job.tiling)
         rows, cols = places_in(like[index][0], tile.row + down, tile.col + across)
         biases = load_biases(job.epilogue, job.work, cols, job.tiling.halves) if job.tiling.early_bias else ()
         addends = load_addends(job.epilogue, job.work, tile.at, rows, cols) if job.tiling.early_addend else ()
@@ -138,7 +145,7 @@ def write_whole(
 ) -> None:
     halves, outputs = halves_of(job, slices), job.out.strided
     for index in gl.static_range(len(halves)):
-        down, across = corner_of(halves[index][0], index, BAND, job.tiling.swap)
+        down, across = corner_of(halves[index][0], index, BAND, job.tiling)
         row, col = tile.row + down, tile.col + across
         rows, cols = places_in(halves[index][0], row, col)
         biases, addends = early[index]
@@ -178,12 +185,12 @@ def write(
     elif job.clustered is not None and job.clustered:
         cluster.wait_for_ring(job.tiling)
         for index in gl.static_range(len(slices)):
-            row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
+            row, col = corner_of(slices[index], index, BAND, job.tiling)
             down, across = places_in(slices[index], row + zero, col)
             cluster.share_part(slices[index], down, across, job.tiling)
         cluster.add_shared_parts(job.out.strided, job.epilogue, job.work, unit, tile, job.tiling, BAND)
     elif job.partials is not None:
         for index in gl.static_range(len(slices)):
-            row, col = corner_of(slices[index], index, BAND, job.tiling.swap)
+            row, col = corner_of(slices[index], index, BAND, job.tiling)
             down, across = places_in(slices[index], row + zero, col)
             store_part(slices[index], job.partials, job.work, unit, tile, down, across, job.tiling)

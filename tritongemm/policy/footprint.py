@@ -19,6 +19,11 @@ def decoded(config: Config, problem: Problem) -> Layout | None:
     return problem.coded if config.flat_b and in_registers and config.block_k % CHUNK == 0 else None
 
 
+def woven(config: Config, problem: Problem) -> bool:
+    """Whether a gated weight passes through registers, so that each warp can take rows from both of its halves."""
+    return problem.gated and config.swap and (problem.exact_fp32 or decoded(config, problem) is not None)
+
+
 def sums_by_blocks(config: Config, problem: Problem) -> bool:
     """Whether each block of K is multiplied apart, and then scaled and added in fp32.
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tritongemm.policy.config import Config, ConfigError
-from tritongemm.policy.footprint import decoded, pieces_of, shared_bytes, stage_bytes
+from tritongemm.policy.footprint import decoded, pieces_of, shared_bytes, stage_bytes, woven
 from tritongemm.policy.problem import SCALE_BLOCK, Problem, cdiv
 from tritongemm.policy.target import Target
 
@@ -77,7 +77,7 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
     if problem.gated:
         yield config.block_n >= 32, "a gated product needs a block_n of 32 or more"
         # Only then does one thread hold both an output's gate and its other half.
-        one_thread = config.band == config.tall >= 32 * config.num_warps
+        one_thread = woven(config, problem) or config.band == config.tall >= 32 * config.num_warps
         yield one_thread or not config.swap, "a swapped gated product needs 32 columns of the whole tile to a warp"
     if problem.ragged:
         yield max(problem.m, problem.k) <= LARGEST_RAGGED, f"TMA bounds the groups of at most {LARGEST_RAGGED} rows"

@@ -32,6 +32,7 @@ from tritongemm.policy.footprint import (
     residents,
     split_code,
     sums_by_blocks,
+    woven,
 )
 from tritongemm.policy.problem import LARGEST_SIZE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.staging import staging_for
@@ -182,7 +183,7 @@ class Lowering:
         tile = (config.block_m, config.block_n, config.block_k, problem.halves, config.group_m)
         ring = (config.num_stages, config.teams, config.band, config.swap, edge_grain(config, problem))
         sums = tl.int32 if problem.dtype == "int8" and not problem.promoted else tl.float32
-        walk = (registers, sums, sums_by_blocks(config, problem), problem.ragged)
+        walk = (registers, woven(config, problem), sums, sums_by_blocks(config, problem), problem.ragged)
         return Tiling(*map(Constant, (*tile, *ring, *walk, *early_terms(config, problem, self.fusion, self.target))))
 
     def _work(self, a: Matrix | None = None, b: Matrix | None = None) -> Work:
