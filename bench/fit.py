@@ -114,14 +114,6 @@ def repriced(menu: Menu, gpu: Tensor, kernels: Tensor) -> Menu:
     )
 
 
-def chosen_when_gated(sweep: list[Swept], menu: Menu) -> Iterator[int]:
-    """The entries for the quantized and lossless cases under SwiGLU, which few kernels can run and few cases time."""
-    for case, gpu, _ in sweep:
-        if task_of(case).problem.coded and case.n % 2 == 0:
-            dense, fusion = task_of(replace(case, variant="swiglu"))
-            yield menu.entries.index(ranking(dense.with_flat(case.flat), fusion, gpu, menu)[0].form.entry)
-
-
 def line_of(entry: Entry) -> str:
     defaults = {field.name: field.default for field in fields(Config)}
     settings = {name: value for name, value in asdict(entry.config).items() if value != defaults[name]}
@@ -139,7 +131,7 @@ def main(measurements: Path = MEASUREMENTS, out: Path = PATH) -> None:
 
     fitted = repriced(menu, gpu, kernels)
     untimed = set(range(len(menu.entries))) - set(points.entry.tolist())
-    kept = sorted({*untimed, *points.entry[chosen].tolist(), *chosen_when_gated(sweep, fitted)})
+    kept = sorted({*untimed, *points.entry[chosen].tolist()})
     lines = ",\n".join(line_of(fitted.entries[index]) for index in kept)
     out.write_text(f'{{"gpu": {json.dumps(fitted.gpu._asdict())},\n"kernels": [\n{lines}\n]}}\n')
 
