@@ -15,6 +15,7 @@ from tests.flat import test_linear as flat
 from tests.kernels import test_eight_bit as eight_bit
 from tests.kernels import test_fp32 as fp32
 from tests.kernels import test_groups as groups
+from tests.kernels import test_menu as menu
 from tests.kernels import test_schedules as schedules
 from tests.ops import test_translated as translated
 from tritongemm import Config
@@ -147,7 +148,7 @@ LEFT_OUT = (
 )
 GPU_TESTS = [
     test
-    for module in (schedules, fp32, flat, eight_bit, groups)
+    for module in (schedules, fp32, flat, eight_bit, groups, menu)
     for name, test in vars(module).items()
     if name.startswith("test_") and test not in LEFT_OUT
 ] + [translated.test_gemm_is_right_with_a_descriptor]
