@@ -74,7 +74,11 @@ def test_fp32_is_exact_and_mended(device):
 
 def test_block_scales(device):
     config = Config(128, 32, 128, 4, 3, "paired")
-    eight_bit.test_a_gated_layer_on_block_scales(config, device)
+    eight_bit.test_a_gated_layer(config, (eight_bit.STRIPS, eight_bit.BLOCKS), device)
+
+
+def test_a_piece_from_each_half_of_a_gated_weight(device):
+    eight_bit.test_a_gated_layer(Config(128, 256, 128, 4, 3, "paired"), (eight_bit.ROWS, eight_bit.ROWS), device)
 
 
 def test_a_second_piece_overwrites_the_first_ones_product(device):

@@ -48,9 +48,19 @@ def test_every_factor_meets_its_own_codes(config, dtypes, blocks, k, device):
     assert_repeats(lambda: tg.scaled_mm(a, b.T, scale_a, scale_b.T, out_dtype=torch.float32, config=config))
 
 
-@pytest.mark.parametrize("config", [case(Config(32, 64, 128)), case(Config(128, 128, 128, 4, 3, "paired"))])
-def test_a_gated_layer_on_block_scales(config, device):
-    (a, scale_a, x), (b, scale_b, w) = scaled(70, 272, E4M3, STRIPS, device), scaled(400, 272, E4M3, BLOCKS, device)
+@pytest.mark.parametrize(
+    ("config", "blocks"),
+    [
+        case(Config(32, 64, 128), (STRIPS, BLOCKS)),
+        case(Config(128, 128, 128, 4, 3, "paired"), (STRIPS, BLOCKS)),
+        case(Config(128, 256, 128, 4, 3, "paired"), (ROWS, ROWS)),
+        case(Config(128, 256, 128, 4, 3, "paired", split_k=2), (ROWS, ROWS)),
+    ],
+)
+def test_a_gated_layer(config, blocks, device):
+    (a, scale_a, x), (b, scale_b, w) = (
+        scaled(rows, 272, E4M3, block, device) for rows, block in zip((70, 400), blocks, strict=True)
+    )
     bias = randn(400, device=device)
     gate, up = (x @ w.T + bias).chunk(2, -1)
     result = tg.scaled_mm(a, b.T, scale_a, scale_b.T, bias=bias, activation="swiglu", config=config)

@@ -126,6 +126,8 @@ def test_stacks_of_tiny_matrices(config, dtype, size, device):
         case(Config(128, 256, 64, 8, 3, "cooperative", split_k=2), BF16, 402),
         case(Config(16, 128, 64, 4, 4, "cooperative", swap=True), HALF, 208),
         case(Config(16, 128, 64, 4, 4, "cooperative", split_k=2, cluster=True, swap=True), HALF, 208),
+        case(Config(48, 128, 64, 4, 4, "paired", split_k=2, cluster=True, swap=True), BF16, 202),
+        case(Config(24, 128, 64, 4, 4, "cooperative", split_k=2, swap=True), BF16, 208),
         case(Config(128, 128, 32, 4, 4, "paired"), FP32, 208),
         case(Config(64, 128, 32, 4, 4, "paired", swap=True), FP32, 208),
         case(Config(64, 128, 32, 4, 4, "paired", split_k=2, cluster=True, swap=True), FP32, 202),

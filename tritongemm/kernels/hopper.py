@@ -28,12 +28,12 @@ def warp_lanes() -> gl.tensor:
 
 @gluon.jit
 def first_rows(job: Job, tile: Tile) -> gl.tuple:
-    """Where each source's block starts for this tile."""
+    """Where each source's block starts for this tile. A gated weight in two pieces has one from each half."""
     tall, wide = (tile.col, tile.row) if job.tiling.swap else (tile.row, tile.col)
     rows = (tall,)  # type: gl.tuple
     for index in gl.static_range(1, len(job.sources)):
         rows += (wide,)
-        wide += job.sources[index].rows
+        wide += job.work.n if job.tiling.halves == 2 and not job.tiling.swap else job.sources[index].rows
     return rows
 
 

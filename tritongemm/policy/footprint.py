@@ -19,9 +19,15 @@ def decoded(config: Config, problem: Problem) -> Layout | None:
     return problem.coded if config.flat_b and in_registers and config.block_k % CHUNK == 0 else None
 
 
+def rereads(config: Config, problem: Problem) -> bool:
+    """Whether a pair's teams load the tall operand into registers, once for all the pieces of the wide one."""
+    return config.schedule == "paired" and len(config.pieces) > 1 and problem.a.itemsize > 1
+
+
 def woven(config: Config, problem: Problem) -> bool:
     """Whether a gated weight passes through registers, so that each warp can take rows from both of its halves."""
-    return problem.gated and config.swap and (problem.exact_fp32 or decoded(config, problem) is not None)
+    in_registers = problem.exact_fp32 or rereads(config, problem) or decoded(config, problem) is not None
+    return problem.gated and config.swap and in_registers
 
 
 def sums_by_blocks(config: Config, problem: Problem) -> bool:

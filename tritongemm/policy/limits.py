@@ -71,11 +71,10 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
     warps = (4, 8) if config.schedule == "cooperative" and config.tall > 64 else (4,)
     yield config.num_warps in warps, f"num_warps must be {' or '.join(map(str, warps))}, not {config.num_warps}"
     yield 2 <= config.num_stages <= 32, f"num_stages must be from 2 to 32, not {config.num_stages}"
-    if problem.exact_fp32 or problem.gated:
-        yield len(config.pieces) == 1, f"for fp32 and for gated products {wide} must be a power of two"
-        yield problem.a.itemsize > 1 or config.wide <= 128, f"a gated 8-bit product needs a {wide} of 128 or less"
+    if problem.exact_fp32:
+        yield len(config.pieces) == 1, f"for fp32 {wide} must be a power of two"
     if problem.gated:
-        yield config.block_n >= 32, "a gated product needs a block_n of 32 or more"
+        yield config.block_n in (32, 64, 128, 256), "a gated product needs a block_n of 32, 64, 128 or 256"
         # Only then does one thread hold both an output's gate and its other half.
         one_thread = woven(config, problem) or config.band == config.tall >= 32 * config.num_warps
         yield one_thread or not config.swap, "a swapped gated product needs 32 columns of the whole tile to a warp"

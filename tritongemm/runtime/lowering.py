@@ -29,6 +29,7 @@ from tritongemm.policy.footprint import (
     last_corner,
     pieces_of,
     register_limit,
+    rereads,
     residents,
     split_code,
     sums_by_blocks,
@@ -115,7 +116,6 @@ class Lowering:
         clustered = config.cluster and self.units.split > 0
         splits, clusters = split_code(config, config.split_k, config.cluster)
         transposes_tf32 = problem.tf32 and sources[0].transposed.value
-        rereads = config.schedule == "paired" and len(config.pieces) > 1 and problem.a.itemsize > 1
         operands = (strided(problem.a, Slot.A), strided(problem.b, Slot.B))
         job = Job(
             sources,
@@ -127,7 +127,7 @@ class Lowering:
             epilogue(self.fusion),
             self._work(),
             int(clustered) if clusters else None,
-            self._tiling(registers=problem.exact_fp32 or transposes_tf32 or rereads),
+            self._tiling(registers=problem.exact_fp32 or transposes_tf32 or rereads(config, problem)),
         )
         sharing = residents(config, problem, self.target)
         return KernelCall(
@@ -147,7 +147,8 @@ class Lowering:
             yield mapped_words(self._decoded, problem.batch, config.tall, config.block_k, problem.halves)
             return
         grain = edge_grain(config, problem) if slot is Slot.A else 0
-        matrix, halves = (problem.a, 1) if slot is Slot.A else (problem.b.transposed, problem.halves)
+        matrix = problem.a if slot is Slot.A else problem.b.transposed
+        halves = problem.halves if slot is Slot.B and len(pieces) == 1 else 1
         if copy := self.copies.get(slot):
             matrix, slot = copy.copy.transposed if copy.transposed else copy.copy, _PACKED[slot]
         planes = copy.planes if copy else 1
