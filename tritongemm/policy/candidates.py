@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tritongemm.policy import footprint, limits
 from tritongemm.policy.config import Config
-from tritongemm.policy.copies import copied_bytes
+from tritongemm.policy.copies import copied_bytes, part_bytes
 from tritongemm.policy.cost import Demand, Prices, Times, demand_of, spread, times
 from tritongemm.policy.flat import CHUNK
 from tritongemm.policy.menu import Entry, Menu
@@ -112,11 +112,10 @@ def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Pr
             return
     demand = demand_of(problem, fusion, target, config, copied)._replace(depth=config.block_k / entry.config.block_k)
     tiles, steps = likely_work(config, problem)
-    part_bytes = 4 * config.block_m * config.block_n
-    for split in _splits(config, problem, target, tiles, steps, room // part_bytes):
+    most_parts = room // part_bytes(config)
+    for split in _splits(config, problem, target, tiles, steps, most_parts):
         units = cut(tiles, steps, split.split_k, split.split_tail, target.sms)
-        workspace = 0 if split.cluster else units.split * units.parts * part_bytes
-        if units.parts == split.split_k and (workspace <= room or problem.batch_invariant):
+        if units.parts == split.split_k and (units.stored(split.cluster) <= most_parts or problem.batch_invariant):
             placed = spread(demand, units, split.cluster, target)
             yield Candidate(form, split, placed, times(placed, gpu, entry.prices))
 

@@ -60,9 +60,12 @@ def _copy_of(matrix: Matrix, config: Config, problem: Problem, wide: bool, by_ro
     return Copy(source, replace(copy, batch_strides=strides), batch, planes, transposed)
 
 
+def part_bytes(config: Config) -> int:
+    return 4 * config.block_m * config.block_n
+
+
 def workspace_bytes(config: Config, problem: Problem, target: Target) -> int:
-    units = units_of(config, problem, target)
-    return 0 if config.cluster else 4 * units.split * units.parts * config.block_m * config.block_n
+    return units_of(config, problem, target).stored(config.cluster) * part_bytes(config)
 
 
 def copied_bytes(config: Config, problem: Problem) -> int:

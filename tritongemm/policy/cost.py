@@ -195,7 +195,7 @@ def spread(demand: Demand, units: Units, cluster: bool, target: Target) -> Deman
     sms = target.clusters_at_once(units.parts) * units.parts if cluster else target.sms
     waves, whole_waves = cdiv(units.count, sms), cdiv(units.whole, sms)
     last_steps = units.span if units.split else units.steps
-    stored_parts = 0 if cluster else units.split * units.parts
+    stored_parts = units.stored(cluster)
     return demand._replace(
         waves=waves,
         full_steps=whole_waves * units.steps + (waves - whole_waves) * units.span - last_steps,

@@ -21,6 +21,10 @@ class Units(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         return self.whole + self.split * self.parts
 
+    def stored(self, cluster: bool) -> int:
+        """How many parts pass through the workspace."""
+        return 0 if cluster else self.split * self.parts
+
 
 def units_of(config: Config, problem: Problem, target: Target) -> Units:
     """Where M is ragged, the most that any offsets could make."""
