@@ -39,12 +39,10 @@ def _described(descriptor, rows, itemsize, transposed):
     """The addresses of a matrix in shared memory."""
     start, leading, stride = ((descriptor >> at & 0x3FFF) * 16 for at in (0, 16, 32))
     width = _ROW_BYTES[descriptor >> 62]
-    if width > 16 and descriptor >> 49 & 7:
+    if descriptor >> 49 & 7:
         raise Fault(f"the base offset of descriptor {descriptor:#x} is not modelled")
     row, k = np.ogrid[:rows, : _DEPTH_BYTES // itemsize]
     line, along = (k, row * itemsize) if transposed else (row, k * itemsize)
-    if transposed and width == 16:
-        leading, stride = stride, leading
     return swizzled(start + line // 8 * stride + line % 8 * width + along // width * leading + along % width, width)
 
 

@@ -35,6 +35,8 @@ SCHEDULES = [
     case(Config(128, 256, 64, 8, 4, "cooperative"), BF16, "nt", False),
     case(Config(128, 192, 64, 8, 4, "cooperative", split_k=3), HALF, "tn", True),
     case(Config(64, 72, 32, 4, 5, "cooperative", split_k=3, cluster=True), BF16, "nn", False),
+    case(Config(64, 24, 128, 4, 2, "cooperative"), BF16, "nn", False),
+    case(Config(8, 64, 128, 4, 2, "cooperative", swap=True), BF16, "tt", False),
     case(Config(16, 64, 128, 4, 4, "cooperative", split_k=2, cluster=True, swap=True), HALF, "nt", True),
     case(Config(32, 128, 64, 4, 3, "cooperative", split_k=5, swap=True), BF16, "tt", False),
     case(Config(64, 64, 64, 4, 3, "pingpong", split_k=2, split_tail=True), BF16, "nn", False),

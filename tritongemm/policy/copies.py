@@ -46,6 +46,8 @@ def _copy_of(matrix: Matrix, config: Config, problem: Problem, wide: bool, by_ro
     planes = 3 if wide and problem.exact_fp32 else 1
     # 8-bit and TF32 instructions read shared memory only along K. TF32's tall operand can pass through registers.
     k_major = by_rows or matrix.itemsize == 1 or (problem.tf32 and (wide or config.schedule == "pingpong"))
+    # Eight columns that lie across K have no swizzle, and Triton 3.6's assembler miscompiles their products.
+    k_major |= wide and config.wide % 16 > 0
     transposed = problem.ragged == "k" or (matrix.column_major and not k_major)
     if planes == 1 and matrix.tma_readable and transposed == matrix.column_major:
         return None
