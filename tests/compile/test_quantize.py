@@ -24,6 +24,13 @@ def test_aligned_rows_move_in_wide_accesses(arch, dtype, block, k):
         assert "largest" in call.name or accesses & {("st", "v2", "32"), ("st", "v4", "32")}
 
 
+def test_int8_rounds_the_product_before_it_rounds_to_a_whole_number():
+    """As torch's operators do. One fma gives another code for one value in two thousand."""
+    target = target_named("sm90")
+    (call,) = calls_for(Matrix.dense("bf16", (), 1000, 768), "int8", "row", (1, 1000), target)
+    assert "fma" not in compiled(call, target).asm["ptx"]
+
+
 def test_an_amd_gpu_quantizes_a_transposed_tensor_to_int8():
     target = target_named("gfx942")
     (call,) = calls_for(Matrix.dense("fp16", (), 1001, 512).transposed, "int8", "row", (1, 1), target)

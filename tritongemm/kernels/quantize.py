@@ -33,7 +33,9 @@ def _store(
     INTEGER: tl.constexpr,
 ) -> None:
     if INTEGER:
-        values = tl.where(inverse > 0, values * inverse + _ROUNDER, _ROUNDER).to(tl.int32, bitcast=True)
+        # `maximum` keeps the product and the sum from fusing into an fma, which would round ties unlike torch.
+        values = tl.maximum(values * inverse, -127.0) + _ROUNDER
+        values = tl.where(inverse > 0, values, _ROUNDER).to(tl.int32, bitcast=True)
     else:
         values = values * inverse + values * 0.0  # the cast would turn an infinity into the largest value
     tl.store(pointers(out, (), rows, cols), values.to(out.base.dtype.element_ty), (rows < m) & (cols < k))
