@@ -133,7 +133,7 @@ def cached(key: tuple[Any, ...], dtype: Any, prepare: Callable[..., Launch | str
 
 def _remember(key: tuple[Any, ...], launch: Launch | str) -> Launch | str:
     with _lock:
-        if len(_plans) >= MOST_PLANS:
+        if len(_plans) >= MOST_PLANS and key not in _plans:  # another thread may have made the same plan
             del _plans[next(iter(_plans))]
         _plans[key] = launch
     return launch
