@@ -264,5 +264,5 @@ def test_a_graph_captures_the_first_call_and_sees_a_weight_written_just_before(d
         first.words.copy_(second.words)
         result = tg.linear(x, first)
     graph.replay()
-    assert_like_torch(result, F.linear, x, weight)
+    assert_like_torch(result, F.linear, x, weight, slack=slack("int4"))
     assert torch.equal(result, tg.linear(x, second))

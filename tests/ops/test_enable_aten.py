@@ -116,7 +116,8 @@ def test_what_we_do_not_take_reaches_torch(case, device):
     assert_left(lambda: torch._scaled_mm(a, b.T, scale_a.expand(3, 3), scale_b, out_dtype=BF16))
     assert_left(lambda: torch._scaled_mm(a, b, scale_a, scale_b, out_dtype=BF16))
     assert_left(lambda: torch._scaled_mm(a[:0], b.T, scale_a, scale_b, bias, out_dtype=BF16))
-    assert_left(lambda: F.scaled_mm(a, b.T, exponents, mx, exponents, mx))
+    swizzle = F.SwizzleType.SWIZZLE_32_4_4  # without one, torch 2.11 crashes on this recipe
+    assert_left(lambda: F.scaled_mm(a, b.T, exponents, mx, exponents, mx, swizzle, swizzle))
     assert_left(lambda: F.scaled_mm(a, b.T, scale_a, row, scale_b, row))
 
 
