@@ -16,7 +16,6 @@ from support import (
 
 import tritongemm as tg
 from tritongemm.ops import plans
-from tritongemm.policy import target_named
 
 E4M3, BF16 = torch.float8_e4m3fn, torch.bfloat16
 RECIPES = {
@@ -172,12 +171,10 @@ def test_a_graph_that_inductor_compiled_arrives(case, device):
         assert_same(compiled(a, b), expected)
 
 
-def test_products_that_no_gpu_has_timed_stay_with_torch_unless_forced(device, monkeypatch):
+def test_a_measured_gpu_needs_no_force(device):
+    if not plans._is_measured(device):
+        pytest.skip("this GPU has not been measured")
     a = integers(32, 32, dtype=torch.int8, device=device)
-    monkeypatch.setattr(plans, "_plans", {})
-    monkeypatch.setattr(plans, "_is_measured", lambda _: True)
-    monkeypatch.setattr(plans, "target_of", lambda _: target_named("sm90"))
-    before = tg.stats()["left"].get("unmeasured product", 0)
-    with tg.enabled():
-        assert torch.equal(torch._int_mm(a, a.T).double(), a.double() @ a.double().T)
-    assert tg.stats()["left"]["unmeasured product"] == before + 1
+    with tg.enabled(), on_our_kernels(1):
+        result = torch._int_mm(a, a.T)
+    assert torch.equal(result.double(), a.double() @ a.double().T)

@@ -18,7 +18,7 @@ from tritongemm.ops.call import Activation, Call, Result, Shape, check_types, is
 from tritongemm.policy import limits
 from tritongemm.policy.config import Config
 from tritongemm.policy.entry import Task
-from tritongemm.policy.problem import EIGHT_BIT, Fusion, Problem
+from tritongemm.policy.problem import Fusion, Problem
 from tritongemm.policy.target import Target
 from tritongemm.policy.translation import config_for
 from tritongemm.runtime.device import INTERPRETER, target_of
@@ -200,11 +200,8 @@ def plan_for(
     """Records the task, and plans it with the user's config, a table's or the policy's."""
     tuned.note(task)
     entry = tuned.entry_for(task, device) if config is None else None
-    if measured_only and not (entry and entry.beats_torch):
-        if not _is_measured(device):
-            return "unmeasured GPU"
-        if target_of(device) is not INTERPRETER and (task.problem.ragged or task.problem.dtype in EIGHT_BIT):
-            return "unmeasured product"
+    if measured_only and not (entry and entry.beats_torch) and not _is_measured(device):
+        return "unmeasured GPU"
     target = target_of(device)
     assert target is not None
     from tritongemm.runtime.plan import make_plan  # needs Triton
