@@ -1,6 +1,6 @@
 """Fits the prices in `configs/hopper.json` to `bench.sweep`'s measurements. Run as `python -m bench.fit`.
 
-To try a new kernel, add it to that file with a neighbour's prices, sweep and fit. One timed and never chosen goes.
+To try a new kernel, add it to that file with a neighbour's prices, sweep and fit. One timed and never needed goes.
 """
 
 import json
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from bench.sweep import MEASUREMENTS
 from tritongemm.benchmark.case import Case
+from tritongemm.benchmark.random_cases import random_cases
 from tritongemm.benchmark.suite import builtin_suite, read_suite
 from tritongemm.policy.choice import ranking
 from tritongemm.policy.config import Config
@@ -24,7 +25,7 @@ from tritongemm.policy.menu import PATH, Entry, Menu, hopper_menu
 from tritongemm.policy.target import TARGETS, Target
 from tritongemm.tuning.tasks import task_of
 
-ROUNDS = 400
+ROUNDS, UNSWEPT = 400, 2000
 REGRET_WEIGHT, SUITE_WEIGHT, PULL = 6.0, 3.0, 0.3
 
 
@@ -114,6 +115,18 @@ def repriced(menu: Menu, gpu: Tensor, kernels: Tensor) -> Menu:
     )
 
 
+def needed_elsewhere(menu: Menu, chosen: set[int]) -> Iterator[int]:
+    """The entries that are clearly faster than all the chosen ones, for a case that the sweep has not drawn."""
+    for number, case in enumerate(random_cases(UNSWEPT, seed=0)):
+        problem, fusion = task_of(case)
+        ranked = ranking(replace(problem, batch_invariant=number % 4 == 0), fusion, TARGETS["sm90"], menu)
+        close = [
+            menu.entries.index(each.form.entry) for each in ranked if each.times.total < 1.1 * ranked[0].times.total
+        ]
+        if close and chosen.isdisjoint(close):
+            yield close[0]
+
+
 def line_of(entry: Entry) -> str:
     defaults = {field.name: field.default for field in fields(Config)}
     settings = {name: value for name, value in asdict(entry.config).items() if value != defaults[name]}
@@ -131,7 +144,8 @@ def main(measurements: Path = MEASUREMENTS, out: Path = PATH) -> None:
 
     fitted = repriced(menu, gpu, kernels)
     untimed = set(range(len(menu.entries))) - set(points.entry.tolist())
-    kept = sorted({*untimed, *points.entry[chosen].tolist()})
+    used = {*untimed, *points.entry[chosen].tolist()}
+    kept = sorted({*used, *needed_elsewhere(fitted, used)})
     lines = ",\n".join(line_of(fitted.entries[index]) for index in kept)
     out.write_text(f'{{"gpu": {json.dumps(fitted.gpu._asdict())},\n"kernels": [\n{lines}\n]}}\n')
 

@@ -19,6 +19,8 @@ _KERNELS_FOR_A_LAYER = 8  # with two that add parts and two that repack, a layer
 _LIKELY_COST = 1.1  # times the least
 _MOST_LIKELY = 5  # of the menu's entries
 _LAUNCH_PENALTY_US = 0.7  # a second launch also costs the host 6 us, which an eager loop of small products waits for
+# Of its loads. On half the SMs, 64x4096x4096 takes 12.8 us in a long run of calls, and 11.3 in the sweep's short ones.
+_HALF_EMPTY_PENALTY = 0.1
 
 
 def choose(problem: Problem, fusion: Fusion, target: Target, cautious: bool = False) -> Config:
@@ -58,7 +60,10 @@ def _ranked(among: Iterable[Form], problem: Problem, fusion: Fusion, target: Tar
 
 
 def _cost(candidate: Candidate) -> float:
-    return candidate.times.total + _LAUNCH_PENALTY_US * (candidate.demand.copies + candidate.demand.workspace)
+    demand, times = candidate.demand, candidate.times
+    half_empty = demand.waves == 1 and demand.last_busy <= 0.5
+    launches = demand.copies + demand.workspace
+    return times.total + _LAUNCH_PENALTY_US * launches + _HALF_EMPTY_PENALTY * half_empty * times.loads
 
 
 def _likely(problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:

@@ -11,7 +11,7 @@ from tritongemm.policy.config import Config
 from tritongemm.policy.footprint import decoded, edge_grain, last_corner, stage_bits
 from tritongemm.policy.problem import LINE, WIDEST_ACCESS, Fusion, Matrix, Problem, cdiv
 from tritongemm.policy.target import Target
-from tritongemm.policy.units import Units, likely_groups
+from tritongemm.policy.units import Units, likely_groups, likely_work
 
 
 class Demand(NamedTuple):
@@ -26,7 +26,8 @@ class Demand(NamedTuple):
     straddling: float  # share of the loads whose rows do not start on cache lines
     short_rows: float  # in one step, of less than a cache line: the copy engine takes as long for those
     fillers: float  # lines past the edges that one step of the worst tile has the copy engine fill in
-    filling: float  # the same for the average tile
+    filling: float  # the same for the average tile and step, with those past the end of K
+    cut_lines: float  # in the average step, that K ends in the middle of
     narrow_stores: float
     filled: float  # share of a tile that lies inside the output
     arithmetic: float  # whether the activation takes exponentials
@@ -60,6 +61,7 @@ class Prices(NamedTuple):
     short_row_us: float
     filler_us: float
     crowded_filler_us: float  # all SMs queue for the same fill
+    cut_line_us: float
     shared_reads: float  # SMs that read the same block wait for each other
     narrow_store: float
     arithmetic: float
@@ -116,7 +118,8 @@ def times(d: Demand, gpu: Prices, kernel: KernelPrices) -> Times:
         tensor_cores = steps * step * (1 + gpu.crowded_step * busy) + tiles * kernel.pause * effort
         tensor_cores = tensor_cores + (tiles + share) * gpu.finding_us * d.ragged
         loads = steps * d.step_kb * awkward * _overlapped(3, gpu.load_us_per_kb, gpu.crowded_load * busy)
-        loads = loads + steps * (gpu.filler_us * d.fillers + gpu.crowded_filler_us * d.filling * busy)
+        queueing = gpu.crowded_filler_us * d.filling + gpu.cut_line_us * d.cut_lines
+        loads = loads + steps * (gpu.filler_us * d.fillers + queueing * busy)
         stores = tiles * kernel.store * effort
         on_chip = _overlapped(gpu.overlap, tensor_cores, loads, stores)
         return tensor_cores, loads, stores, _overlapped(gpu.memory_overlap, on_chip, memory * share)
@@ -152,6 +155,8 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
     past_n = col * problem.halves + config.block_n - problem.n
     bands = cdiv(problem.m, config.block_m * groups)
     lines = config.on_hopper * config.block_k * itemsize / LINE
+    tiles_filling = (past_m / cdiv(problem.m, config.block_m) + past_n / cdiv(problem.n, config.block_n)) * lines
+    past_k, cut_lines = _past_k(config, problem)
     short_pieces = sum(piece < 64 for piece in config.pieces)
 
     def mean(measure: Callable[[Matrix], float]) -> float:
@@ -170,7 +175,8 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
         straddling=mean(lambda matrix: max(matrix.row_stride, matrix.col_stride) * itemsize % LINE > 0) * (not copied),
         short_rows=config.on_hopper * (problem.a if config.swap else b).column_major * config.block_k * short_pieces,
         fillers=(past_m + past_n) * lines,
-        filling=(past_m / cdiv(problem.m, config.block_m) + past_n / cdiv(problem.n, config.block_n)) * lines,
+        filling=tiles_filling + past_k,
+        cut_lines=cut_lines,
         narrow_stores=0 if out.tma_writable else 1 + _narrow(out),
         filled=rows * cols / (config.block_m * config.block_n),
         arithmetic=(fusion.activation not in (None, "relu")) / problem.halves,
@@ -188,6 +194,20 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
         part_kb=4 * rows * config.block_n / 1024,
         cluster=0,
     )
+
+
+def _past_k(config: Config, problem: Problem) -> tuple[float, float]:
+    """The lines that the copy engine fills in past the end of K, and those that it cuts, as a mean over the steps."""
+    if not config.on_hopper:
+        return 0, 0
+    past = config.block_k // 2 if problem.ragged == "k" else -problem.k % config.block_k
+    rows, operands = (min(config.block_m, problem.m), config.block_n), (problem.a, problem.b.transposed)
+    filled = cut = 0.0
+    for count, bits, operand in zip(rows, stage_bits(config, problem), operands, strict=True):
+        filled += count * past * bits / (8 * LINE)
+        cut += count * (past * operand.itemsize % LINE > 0 and not operand.column_major)
+    steps = likely_work(config, problem)[1]
+    return filled / steps, cut / steps
 
 
 def spread(demand: Demand, units: Units, cluster: bool, target: Target) -> Demand:
