@@ -3,7 +3,7 @@
 Each value is cut into three bf16 pieces that add up to it exactly. Of the nine products of pieces, the six largest
 carry all of fp32's precision. Values are first scaled up, so that even a subnormal's last piece is a normal bf16. What
 then goes wrong (an infinity, NaN, a value over 2^104 or a sum over 2^80) always leaves a sum that is not finite, and
-`mend` computes those sums again without tensor cores.
+those sums are computed again without tensor cores.
 """
 
 import triton
@@ -39,8 +39,7 @@ def needs_mending(sums: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def mend(
-    sums: tl.tensor,
+def exact_sums(
     a: Strided,
     b: Strided,
     work: Work,
@@ -51,7 +50,7 @@ def mend(
     steps: tl.tensor,
     tiling: Tiling,
 ) -> tl.tensor:
-    """Replace the sums that are not finite. The others keep their bits, whatever their neighbours hold."""
+    """In float64, without tensor cores."""
     rows = tile.row + down
     cols, inside = b_columns(work, tile, across, tiling)
     exact = ((down + across) * 0).to(tl.float64)
@@ -59,4 +58,10 @@ def mend(
         x = tl.load(pointers(a, tile.at, rows, depth), rows < work.m)
         y = tl.load(pointers(b, tile.at, depth, cols), inside)
         exact += x.to(tl.float64) * y.to(tl.float64)
-    return tl.where(sums * 0.0 == 0, sums, exact.to(tl.float32))
+    return exact.to(tl.float32)
+
+
+@triton.jit
+def mend(sums: tl.tensor, exact: tl.tensor) -> tl.tensor:
+    """Replace the sums that are not finite. The others keep their bits, whatever their neighbours hold."""
+    return tl.where(sums * 0.0 == 0, sums, exact)

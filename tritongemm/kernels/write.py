@@ -81,13 +81,12 @@ def slices_of(job: Job, sums: gl.tuple) -> gl.tuple:
 
 
 @gluon.jit
-def corner_of(x: gl.tensor, INDEX: gl.constexpr, BAND: gl.constexpr, tiling: Tiling) -> gl.tuple:
+def corner_of(x: gl.tensor, index: gl.tensor, BAND: gl.constexpr, tiling: Tiling) -> gl.tuple:
     """Where a slice lies in its tile."""
     if tiling.swap:
-        half: gl.constexpr = INDEX * x.shape[0] // tiling.m
-        return INDEX * x.shape[0] % tiling.m, half * (tiling.n // 2) + BAND * x.shape[1]
+        return index * x.shape[0] % tiling.m, index * x.shape[0] // tiling.m * (tiling.n // 2) + BAND * x.shape[1]
     else:
-        return BAND * x.shape[0], INDEX * x.shape[1]
+        return BAND * x.shape[0], index * x.shape[1]
 
 
 @gluon.jit
@@ -106,12 +105,14 @@ def fp32_slices(
     slices = slices_of(job, (scaled * fp32.UNSCALE,))
     if fp32.needs_mending(scaled):
         a, b = job.operands
-        mended = ()  # type: gl.tuple
-        for index in gl.static_range(len(slices)):
-            row, col = corner_of(slices[index], index, BAND, job.tiling)
-            down, across = places_in(slices[index], row, col)
-            mended += (fp32.mend(slices[index], a, b, job.work, tile, down, across, first, steps, job.tiling),)
-        slices = mended
+        for turn in range(len(slices)):  # unrolled, this rare path would be a third of the code
+            row, col = corner_of(slices[0], turn, BAND, job.tiling)
+            down, across = places_in(slices[0], row, col)
+            exact = fp32.exact_sums(a, b, job.work, tile, down, across, first, steps, job.tiling)
+            mended = ()  # type: gl.tuple
+            for index in gl.static_range(len(slices)):
+                mended += (gl.where(turn == index, fp32.mend(slices[index], exact), slices[index]),)
+            slices = mended
     return slices
 
 
