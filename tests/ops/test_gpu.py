@@ -28,6 +28,11 @@ def test_a_batch_past_the_grids_limit(device):
     assert_like_torch(tg.bmm(a, b, out=nans(70000, 4, 4, device=device)), torch.bmm, a, b)
 
 
+def test_millions_of_tiny_matrices(device):
+    a, b = (randn(3_000_000, 3, 3, dtype=torch.float32, device=device) for _ in range(2))
+    assert_like_torch(tg.bmm(a, b), torch.bmm, a, b)
+
+
 @pytest.mark.parametrize("extra", [-1, 0, 1])
 def test_every_tile_is_written_around_a_full_wave(device, extra):
     rows = 128 * (torch.cuda.get_device_properties(device).multi_processor_count + extra)

@@ -153,6 +153,9 @@ def test_in_batch_invariant_mode_a_row_gives_the_same_bits_in_any_batch(device, 
         together = tg.linear(x, weight, out_dtype=torch.float32)
         for rows in (0, slice(7, 8), slice(5, 22)):
             assert torch.equal(tg.linear(x[rows], weight, out_dtype=torch.float32), together[rows])
+        with tg.enabled(force=True):
+            stack = x[:288].view(18, 16, 1024)
+            assert torch.equal(torch.bmm(stack[3:4], stack[3:4].mT), torch.bmm(stack, stack.mT)[3:4])
     finally:
         tg.set_batch_invariant(False)
 

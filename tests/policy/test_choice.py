@@ -129,6 +129,12 @@ def test_fp32_splits_k_as_far_as_its_memory_allows():
     assert all(choose(Problem.dense(m, 32, 2816, "fp32", "nn"), Fusion(), HOPPER).split_k > 8 for m in range(1, 17))
 
 
+def test_unaligned_fp32_columns_stay_out_of_tall_portable_tiles():
+    for k, tallest in ((61, 32), (64, 64)):
+        configs = [each.config for each in ranking(Problem.dense(1024, 992, k, "fp32"), Fusion(), HOPPER)]
+        assert max(each.block_m for each in configs if not each.on_hopper) == tallest
+
+
 def test_operands_of_one_alignment_are_priced_alike_at_every_size():
     problems = (Problem.dense(32, n, 702) for n in range(3000, 3072))
     assert {demand_of(each, Fusion(), HOPPER, Config(32, 32, 64), 0).narrow_loads for each in problems} == {3}

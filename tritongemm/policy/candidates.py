@@ -12,7 +12,7 @@ from tritongemm.policy.cost import Demand, Prices, Times, demand_of, spread, tim
 from tritongemm.policy.flat import CHUNK
 from tritongemm.policy.menu import Entry, Menu
 from tritongemm.policy.portions import MOST_COPIED, portions_of
-from tritongemm.policy.problem import Fusion, Matrix, Problem, cdiv
+from tritongemm.policy.problem import Fusion, Problem, cdiv
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import cut, likely_work
 
@@ -77,8 +77,6 @@ def _precision(problem: Problem) -> str:
 
 def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config]:
     """A menu's config, turned and trimmed to suit the problem."""
-    if not config.on_hopper and config.block_m >= 64 and any(map(_lands_across_banks, (problem.a, problem.b))):
-        return
     if problem.batch_invariant:
         # Sums then have one order: that of one instruction, along all of K, in fp32 with one length of step.
         if not config.on_hopper or (problem.exact_fp32 and config.block_k != 32):
@@ -98,13 +96,14 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
     for form in turns:
         while form.num_stages > 2 and footprint.shared_bytes(form, problem, target) > target.shared_bytes:
             form = _varied(form, num_stages=form.num_stages - 1)
-        if not any(limits.objections(form, problem, target)):
+        if not any(limits.objections(form, problem, target)) and not _copies_into_one_bank(form, problem):
             yield form
 
 
-def _lands_across_banks(operand: Matrix) -> bool:
-    """In a portable tile of 64 rows Triton copies such columns into one bank, which takes 2.5 times as long in all."""
-    return operand.column_major and operand.itemsize == 4 and operand.access_elements == 1
+def _copies_into_one_bank(config: Config, problem: Problem) -> bool:
+    """Triton does so with unaligned fp32 columns in a portable tile of 64 rows, which then takes 2.5 times as long."""
+    unaligned = any(each.column_major and each.access_elements == 1 for each in (problem.a, problem.b))
+    return unaligned and problem.dtype == "fp32" and not config.on_hopper and config.block_m >= 64
 
 
 def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Prices) -> Iterator[Candidate]:

@@ -81,6 +81,7 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
     if problem.ragged:
         yield max(problem.m, problem.k) <= LARGEST_RAGGED, f"TMA bounds the groups of at most {LARGEST_RAGGED} rows"
         yield not (problem.tf32 and problem.ragged == "k"), "TF32 reads along K, where TMA cannot end a group"
+        # `copies_of` avoids a piece of eight columns across K by a transposition, which these groups rule out.
         yield config.wide % 16 == 0 or problem.ragged == "m", f"for groups of K, {wide} must be a multiple of 16"
     if problem.promoted:
         yield config.schedule != "pingpong", "promoted sums run on the cooperative and paired schedules"
