@@ -102,8 +102,9 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
 
 def _copies_into_one_bank(config: Config, problem: Problem) -> bool:
     """Triton does so with unaligned fp32 columns in a portable tile of 64 rows, which then takes 2.5 times as long."""
-    unaligned = any(each.column_major and each.access_elements == 1 for each in (problem.a, problem.b))
-    return unaligned and problem.dtype == "fp32" and not config.on_hopper and config.block_m >= 64
+    if problem.dtype != "fp32" or config.on_hopper or config.block_m < 64:
+        return False
+    return any(each.column_major and each.access_elements == 1 for each in (problem.a, problem.b))
 
 
 def priced(form: Form, problem: Problem, fusion: Fusion, target: Target, gpu: Prices) -> Iterator[Candidate]:

@@ -198,9 +198,9 @@ def demand_of(problem: Problem, fusion: Fusion, target: Target, config: Config, 
 
 def _past_k(config: Config, problem: Problem) -> tuple[float, float]:
     """The lines that the copy engine fills in past the end of K, and those that it cuts, as a mean over the steps."""
-    if not config.on_hopper:
-        return 0, 0
     past = config.block_k // 2 if problem.ragged == "k" else -problem.k % config.block_k
+    if not (config.on_hopper and past):
+        return 0, 0
     rows, operands = (min(config.block_m, problem.m), config.block_n), (problem.a, problem.b.transposed)
     filled = cut = 0.0
     for count, bits, operand in zip(rows, stage_bits(config, problem), operands, strict=True):
