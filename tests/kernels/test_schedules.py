@@ -108,6 +108,7 @@ def test_batches_with_broadcast_operands(config, dtype, device):
     ("config", "dtype", "size"),
     [
         (Config(4, 4, 4, schedule="stacked", stack=32), FP32, (3, 3, 3)),
+        (Config(3, 5, 7, schedule="stacked", stack=34), FP32, (3, 5, 6)),
         (Config(2, 8, 4, schedule="stacked", stack=16), BF16, (2, 8, 4)),
         (Config(16, 32, 16, schedule="stacked", stack=4), HALF, (11, 24, 16)),
     ],

@@ -47,9 +47,10 @@ def _portable_rules(config: Config, problem: Problem, target: Target) -> Iterato
 def _stacked_rules(config: Config, problem: Problem, target: Target) -> Iterator[tuple[bool, str]]:
     for name, whole in (("block_m", problem.m), ("block_n", problem.n), ("block_k", problem.k)):
         size = getattr(config, name)
-        yield size in (1, 2, 4, 8, 16, 32), f"{name} must be a power of two up to 32, not {size}"
+        yield size in (*range(1, 9), 16, 32), f"{name} must be 16, 32 or at most 8, not {size}"
         yield size >= whole, f"a stacked tile holds whole matrices, and {name} is less than {whole}"
-    yield config.stack.bit_count() == 1, f"stack must be a power of two, not {config.stack}"
+    if min(config.block_m, config.block_n, config.block_k) >= 16:
+        yield config.stack.bit_count() == 1, f"on the tensor cores stack must be a power of two, not {config.stack}"
     yield bool(problem.batch) and not problem.ragged, "the stacked schedule needs a batch of one size"
     yield config.split_k == 1 and not problem.gated, "the stacked schedule neither splits K nor gates"
     yield _accumulators_fit(config.stack * config.block_m * config.block_n, config, target, 128)

@@ -22,7 +22,7 @@ def stacked(problem: Problem) -> Config | None:
         return None
     if problem.gated or problem.batch_invariant or problem.ragged:
         return None
-    m, n, k = (_power_of_two(size, 1, _LARGEST_STACKED) for size in sizes)
+    m, n, k = (max(size, 1) if size <= 8 else _power_of_two(size, 16, _LARGEST_STACKED) for size in sizes)
     if m * n * k > 512:  # tensor cores, whose smallest tile is 16 on a side
         m, n, k = max(m, 16), max(n, 16), max(k, 16)
         return Config(m, n, k, schedule="stacked", stack=4 if max(m, n, k) > 16 else 8)

@@ -189,17 +189,22 @@ class Lowering:
 
     def _work(self, a: Matrix | None = None, b: Matrix | None = None) -> Work:
         """A size states its divisor only where a masked access runs along it, so that M usually states none."""
-        problem, units = self.problem, self.units
+        problem, config, units = self.problem, self.config, self.units
         sizes, divisors = {"m": problem.m, "n": problem.out.cols, "k": problem.k}, {"m": 1, "n": 1, "k": 1}
         for matrix, names in ((a, "mk"), (b, "kn"), (problem.out, "mn"), (self.fusion.addend, "mn")):
             if matrix:
                 name = names[0] if matrix.column_major else names[1]
                 divisors[name] = max(divisors[name], gcd(matrix.access_elements, sizes[name]))
-        m, n, k = (Integer(sizes[name], 32, divisors[name]) for name in "mnk")
+        # A stacked tile that is the matrix's own size needs no mask.
+        blocks = (config.block_m, config.block_n, config.block_k) if config.schedule == "stacked" else (None,) * 3
+        m, n, k = (
+            Constant(block) if sizes[name] == block else Integer(sizes[name], 32, divisors[name])
+            for name, block in zip("mnk", blocks, strict=True)
+        )
         offsets = Pointer(Slot.OFFSETS, "int32", 4) if problem.ragged else None
-        corner = tuple(Integer(at, 32, CORNER_GRAIN) for at in last_corner(self.config, problem, self.fusion))
+        corner = tuple(Integer(at, 32, CORNER_GRAIN) for at in last_corner(config, problem, self.fusion))
         cut = (units.whole, units.split, divisor(units.parts), units.span)
-        return Work(problem.batch, m, n, k, *cut, self._grid(), offsets, corner if self.config.on_hopper else ())
+        return Work(problem.batch, m, n, k, *cut, self._grid(), offsets, corner if config.on_hopper else ())
 
     def _grid(self) -> Grid:
         """No tile's number reaches the count of units, so that count serves for any larger divisor."""
