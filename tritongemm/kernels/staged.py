@@ -8,9 +8,9 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma
 
 from tritongemm.kernels.compat import team_barrier, tma_store
-from tritongemm.kernels.epilogue import Strided, store
+from tritongemm.kernels.epilogue import Strided, pointers
 from tritongemm.kernels.ring import allocate_blocks
-from tritongemm.kernels.schedule import Tile, Tiling, Work, own_rows
+from tritongemm.kernels.schedule import Tile, Tiling, Work
 from tritongemm.kernels.tensor_map import coordinates
 from tritongemm.policy import staging as policy
 
@@ -77,11 +77,15 @@ def store_slice(
         band: gl.constexpr = min(x.shape[0], BAND_ROWS)
         height: gl.constexpr = x.shape[0]
         buffers.store(x)
-        cols = gl.multiple_of(col, 8) + gl.arange(0, x.shape[1], gl.SliceLayout(0, layout))[None, :]
+        # Counted from the slice's corner, an element's column is a constant in its instruction.
+        down = gl.arange(0, band, gl.SliceLayout(1, layout))[:, None]
+        across = gl.arange(0, x.shape[1], gl.SliceLayout(0, layout))[None, :]
+        matrix, col = out.strided[WHICH], gl.multiple_of(col, 8)
+        offsets = down * matrix.row_stride + across * matrix.col_stride
+        heights = gl.where(col + across < work.n, tile.m_end - row, 0)
         for first in gl.static_range(0, height, band):
-            rows = row + first + gl.arange(0, band, gl.SliceLayout(1, layout))[:, None]
-            rows = own_rows(work, tile, rows, tiling)
-            store(buffers.slice(first, band).load(layout), out.strided[WHICH], work, tile.at, rows, cols)
+            targets = pointers(matrix, tile.at, row + first, col) + offsets
+            gl.store(targets, buffers.slice(first, band).load(layout), down < heights - first)
 
 
 @gluon.jit
