@@ -111,7 +111,7 @@ def fp32_slices(
             exact = fp32.exact_sums(a, b, job.work, tile, down, across, first, steps, job.tiling)
             mended = ()  # type: gl.tuple
             for index in gl.static_range(len(slices)):
-                mended += (gl.where(turn == index, fp32.mend(slices[index], exact), slices[index]),)
+                mended += (fp32.mend(slices[index], exact, turn != index),)
             slices = mended
     return slices
 
