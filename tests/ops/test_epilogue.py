@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from support import assert_accurate, assert_like_torch, error, on_our_kernels, randn
 
 import tritongemm as tg
+from tritongemm.ops import gradients
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -132,6 +133,15 @@ def test_gradients_are_as_accurate_as_torchs(device, activation):
             return torch.autograd.grad(twin(activation)(*tensors), tensors[index], grad)[0]
 
         assert_like_torch(result, gradient, grad, *tensors, slack=1.3)  # the norm of 48 errors is a noisy measure
+
+
+@pytest.mark.parametrize(("dtype", "products"), [(torch.bfloat16, 2), (torch.float32, 1)])
+def test_a_large_16_bit_layer_adds_up_its_bias_gradient_by_a_product(device, dtype, products, monkeypatch):
+    monkeypatch.setattr(gradients, "_MANY_TO_ADD", 1)
+    x, weight, bias, grad = layer(device, None, dtype)
+    with on_our_kernels(products):
+        (result,) = torch.autograd.grad(tg.linear(x, weight, bias.requires_grad_()), bias, grad)
+    assert_like_torch(result, lambda grad: grad.sum((0, 1)), grad)
 
 
 @pytest.mark.parametrize("activation", ["gelu", "swiglu"])

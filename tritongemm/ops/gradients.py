@@ -12,6 +12,8 @@ from tritongemm.ops.call import Call, Shape, is_users, surely
 
 Matmul = Callable[[Tensor, Tensor], Tensor]
 
+_MANY_TO_ADD = 2**22  # below this, the product's host time would outweigh what it saves
+
 
 def save(ctx: Any, call: Call, sums: Tensor | None) -> None:
     """Keep what `backward` needs. Like torch, keep an operand only for the other's gradient."""
@@ -47,7 +49,7 @@ def backward(ctx: Any, grad: Tensor | None, second: Tensor | None, matmul: Matmu
     if addend_shape is not None:
         grad_addend = _scaled(_reduced(grad, addend_shape), ctx.beta)
     if bias_shape is not None:
-        grad_bias = _reduced(grad if grad_bias is None else grad_bias, bias_shape)
+        grad_bias = _of_bias(grad, bias_shape, matmul) if grad_bias is None else _reduced(grad_bias, bias_shape)
     grad_a, grad_b = _of_operands(ctx, grad if grad.dtype == ctx.dtype else grad.to(ctx.dtype), a, b, matmul)
     return _scaled(grad_a, ctx.alpha), _scaled(grad_b, ctx.alpha), grad_addend, grad_bias
 
@@ -74,6 +76,14 @@ def _through_activation(grad: Tensor, sums: Tensor, activation: Any, for_bias: b
 
 def _as_rows(x: Tensor) -> Tensor:
     return x if x.dim() == 2 else x.reshape(prod(x.shape[:-1]), x.shape[-1])
+
+
+def _of_bias(grad: Tensor, shape: Shape, matmul: Matmul) -> Tensor:
+    """A product with ones adds up many rows in a third of the time of torch's sum. In fp32 it might use TF32."""
+    if type(grad) is Tensor and grad.itemsize == 2 and shape == grad.shape[-1:] and grad.numel() >= _MANY_TO_ADD:
+        rows = _as_rows(grad)
+        return matmul(rows.new_ones(len(rows)), rows)
+    return _reduced(grad, shape)
 
 
 def _of_operands(
