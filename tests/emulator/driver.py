@@ -62,7 +62,7 @@ class Driver:
 
     def cuTensorMapReplaceAddress(self, tensor, address):
         _require("a tensor aligned to 16 bytes", address.value and address.value % 16 == 0)
-        TensorMap.from_address(tensor.value).address = address.value
+        TensorMap.from_address(ctypes.cast(tensor, ctypes.c_void_p).value).address = address.value
         return 0
 
     def cuLaunchKernelEx(self, reference, function, parameters, extra):

@@ -25,7 +25,7 @@ _TENSOR_MAP_TYPES = {**dict.fromkeys(EIGHT_BIT, 0), "int32": 3, "fp16": 6, "fp32
 _L2_PROMOTION_128B = 2
 _TENSOR_MAP_BYTES = 128
 
-_SLOTS = struct.Struct("f4xf4x" + "Q" * (len(Slot) - 2))  # eight bytes for each
+_SLOTS = struct.Struct("f4xf4x" + "P" * (len(Slot) - 2))  # eight bytes for each
 _NO_VALUES = (-1,) * len(Slot)
 
 
@@ -83,7 +83,7 @@ class CudaLauncher:
         self._lock = threading.Lock()  # the arguments are shared by all threads
         self._slots = ctypes.create_string_buffer(_SLOTS.size)
         self._kept: list[Any] = []  # memory that the driver is given pointers into
-        self._maps: list[tuple[int, c_void_p, c_void_p]] = []  # each tensor map, between its slot and the value there
+        self._maps: list[tuple[int, Any, c_void_p]] = []  # each tensor map, between its slot and the value there
         self._last: Sequence[float] = _NO_VALUES  # weights stay put, and the allocator often returns the same output
         self._launches = [self._lay_out(call, compiled(call, target)) for call in calls]
         self._launch, self._readdress = _driver().cuLaunchKernelEx, _driver().cuTensorMapReplaceAddress
@@ -164,7 +164,9 @@ class CudaLauncher:
             )
         )
         if leaf.rows:
-            self._maps.append((int(leaf.slot), c_void_p(address), c_void_p.from_buffer(self._slots, 8 * leaf.slot)))
+            self._maps.append(
+                (int(leaf.slot), c_void_p.from_param(address), c_void_p.from_buffer(self._slots, 8 * leaf.slot))
+            )
         return address
 
     def _keep(self, value: Any) -> int:
