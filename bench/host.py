@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 import torch
@@ -14,6 +15,7 @@ from rich import print
 from rich.table import Table
 
 import tritongemm as tg
+from tritongemm.benchmark import timing
 from tritongemm.benchmark.case import Case
 from tritongemm.benchmark.products import Inputs, Product
 from tritongemm.runtime.compiler import compile_count
@@ -60,16 +62,16 @@ def requested_bytes(statistic: str) -> int:
 
 
 def repeated_calls() -> Table:
-    table = Table("case", "call", "torch", "tritongemm", "torch, enabled", title="Host microseconds a call")
+    table = Table("case", "call", "torch", "tritongemm", "torch, enabled", "on the GPU", title="Microseconds a call")
     for name, case in CASES.items():
         a, b = Product(case).inputs(GPU)
         bias = a.new_empty(case.n)
         for inputs, theirs, ours in (((a, b), torch.matmul, tg.matmul), ((a, b.T, bias), F.linear, tg.linear)):
-            fresh = at_new_addresses(inputs, 3 * ROUNDS * BURST)
-            times = [host_us(theirs, fresh), host_us(ours, fresh)]
-            with tg.enabled():
-                times.append(host_us(theirs, fresh))
-            table.add_row(name, ours.__name__, *(f"{each:.1f}" for each in times))
+            fresh = at_new_addresses(inputs, 3 * (ROUNDS + 1) * BURST)
+            timers = {"torch": partial(host_us, theirs, fresh), "ours": partial(host_us, ours, fresh)}
+            times = timing.race(timers | {"enabled": tg.enabled()(timers["torch"])}, ROUNDS, rest_share=0)
+            on_gpu = timing.capture(ours, [inputs]).call_us()
+            table.add_row(name, ours.__name__, *(f"{each:.1f}" for each in (*times.values(), on_gpu)))
     return table
 
 
@@ -84,16 +86,13 @@ def at_new_addresses(inputs: Inputs, count: int) -> Iterator[Inputs]:
 
 
 def host_us(call: Callable[..., object], fresh: Iterator[Inputs]) -> float:
-    """The median leaves out the first round, which compiles and plans."""
-    rounds = []
-    for _ in range(ROUNDS):
-        burst = list(islice(fresh, BURST))
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for inputs in burst:
-            call(*inputs)
-        rounds.append((time.perf_counter() - start) / BURST * 1e6)
-    return statistics.median(rounds)
+    first, *burst = islice(fresh, BURST)
+    call(*first)  # torch has just swapped its kernels
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for inputs in burst:
+        call(*inputs)
+    return (time.perf_counter() - start) / len(burst) * 1e6
 
 
 def new_shapes() -> Table:
