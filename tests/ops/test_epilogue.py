@@ -135,13 +135,18 @@ def test_gradients_are_as_accurate_as_torchs(device, activation):
         assert_like_torch(result, gradient, grad, *tensors, slack=1.3)  # the norm of 48 errors is a noisy measure
 
 
-@pytest.mark.parametrize(("dtype", "products"), [(torch.bfloat16, 2), (torch.float32, 1)])
-def test_a_large_16_bit_layer_adds_up_its_bias_gradient_by_a_product(device, dtype, products, monkeypatch):
+@pytest.mark.parametrize(("dtype", "format"), [(torch.float32, None), (torch.bfloat16, None), (torch.float16, "int8")])
+def test_a_large_layers_bias_gradient_is_added_up_by_our_kernel(device, dtype, format, monkeypatch):
     monkeypatch.setattr(gradients, "_MANY_TO_ADD", 1)
-    x, weight, bias, grad = layer(device, None, dtype)
-    with on_our_kernels(products):
-        (result,) = torch.autograd.grad(tg.linear(x, weight, bias.requires_grad_()), bias, grad)
-    assert_like_torch(result, lambda grad: grad.sum((0, 1)), grad)
+    monkeypatch.setattr(gradients, "_reduced", None)
+    x, weight, bias, grad = (
+        randn(*shape, dtype=dtype, device=device) for shape in ((2, 70, 64), (131, 64), (131,), (2, 70, 131))
+    )
+    result = tg.linear(x, tg.preshuffle(weight, format) if format else weight, bias.requires_grad_())
+    given = grad.clone()
+    result.backward(given)
+    assert_accurate(bias.grad, grad.double().sum((0, 1)))
+    assert torch.equal(given, grad)
 
 
 @pytest.mark.parametrize("activation", ["gelu", "swiglu"])

@@ -12,7 +12,7 @@ from tritongemm.ops.call import Call, Shape, is_users, surely
 
 Matmul = Callable[[Tensor, Tensor], Tensor]
 
-_MANY_TO_ADD = 2**22  # below this, the product's host time would outweigh what it saves
+_MANY_TO_ADD, _WIDE = 2**22, 128  # a smaller sum is not worth our kernel's host time
 
 
 def save(ctx: Any, call: Call, sums: Tensor | None) -> None:
@@ -49,7 +49,7 @@ def backward(ctx: Any, grad: Tensor | None, second: Tensor | None, matmul: Matmu
     if addend_shape is not None:
         grad_addend = _scaled(_reduced(grad, addend_shape), ctx.beta)
     if bias_shape is not None:
-        grad_bias = _of_bias(grad, bias_shape, matmul) if grad_bias is None else _reduced(grad_bias, bias_shape)
+        grad_bias = _of_bias(grad, bias_shape) if grad_bias is None else _reduced(grad_bias, bias_shape)
     grad_a, grad_b = _of_operands(ctx, grad if grad.dtype == ctx.dtype else grad.to(ctx.dtype), a, b, matmul)
     return _scaled(grad_a, ctx.alpha), _scaled(grad_b, ctx.alpha), grad_addend, grad_bias
 
@@ -64,9 +64,7 @@ def _through_activation(grad: Tensor, sums: Tensor, activation: Any, for_bias: b
         raise NotImplementedError(
             f"the activation {activation.fn.__name__} has no derivative: use a built-in one, or apply it in torch"
         )
-    # The gradients of `is_grads_batched` look plain, but have no storage.
-    in_memory = modes.are_plain(grad, sums) and torch._C._has_storage(grad)
-    if torch.is_grad_enabled() or not in_memory or not sums.dim():
+    if not _fits_a_kernel(grad, sums):
         return reference.activation_backward(grad.float(), sums.float(), activation).to(sums.dtype), None
     from tritongemm.runtime.gradient import activation_backward  # needs Triton
 
@@ -78,12 +76,19 @@ def _as_rows(x: Tensor) -> Tensor:
     return x if x.dim() == 2 else x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
-def _of_bias(grad: Tensor, shape: Shape, matmul: Matmul) -> Tensor:
-    """A product with ones adds up many rows in a third of the time of torch's sum. In fp32 it might use TF32."""
-    if type(grad) is Tensor and grad.itemsize == 2 and shape == grad.shape[-1:] and grad.numel() >= _MANY_TO_ADD:
-        rows = _as_rows(grad)
-        return matmul(rows.new_ones(len(rows)), rows)
+def _of_bias(grad: Tensor, shape: Shape) -> Tensor:
+    """On an H100, torch's sum over 8192 rows of 768 takes five times as long as reading them."""
+    if _fits_a_kernel(grad) and shape == grad.shape[-1:] and shape[0] >= _WIDE and grad.numel() >= _MANY_TO_ADD:
+        from tritongemm.runtime.gradient import sum_of_rows  # needs Triton
+
+        return sum_of_rows(_as_rows(grad))
     return _reduced(grad, shape)
+
+
+def _fits_a_kernel(*tensors: Tensor) -> bool:
+    """The gradients of `is_grads_batched` look plain, but have no storage."""
+    in_memory = modes.are_plain(*tensors) and torch._C._has_storage(tensors[0])
+    return in_memory and not torch.is_grad_enabled() and tensors[0].dim() > 0
 
 
 def _of_operands(

@@ -1,4 +1,4 @@
-"""Runs the gradient of a fused activation."""
+"""Runs the gradients of a fused activation and of a bias."""
 
 import functools
 from math import gcd
@@ -27,6 +27,15 @@ def activation_backward(grad: Tensor, sums: Tensor, activation: str, bias_grad: 
     return plan(grad, sums, None, None, column_sums, 0.0, 0.0), column_sums.sum(0).to(sums.dtype)
 
 
+def sum_of_rows(grad: Tensor) -> Tensor:
+    """The gradient of a bias that no activation follows."""
+    matrix = _matrix(grad)
+    plan, bands = _plan(matrix, matrix, None, True, grad.device)
+    column_sums = grad.new_empty((bands, grad.shape[1]), dtype=torch.float32)
+    plan(grad, grad, grad, None, column_sums, 0.0, 0.0)  # this kernel writes no output
+    return column_sums.sum(0).to(grad.dtype)
+
+
 def _matrix(tensor: Tensor) -> Matrix:
     (rows, cols), (row_stride, col_stride) = tensor.shape, tensor.stride()
     return Matrix(
@@ -35,7 +44,9 @@ def _matrix(tensor: Tensor) -> Matrix:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(grad: Matrix, sums: Matrix, activation: str, bias_grad: bool, device: torch.device) -> tuple[Plan, int]:
+def _plan(
+    grad: Matrix, sums: Matrix, activation: str | None, bias_grad: bool, device: torch.device
+) -> tuple[Plan, int]:
     target = target_of(device)
     assert target is not None
     m, n = grad.rows, grad.cols
@@ -51,11 +62,11 @@ def _plan(grad: Matrix, sums: Matrix, activation: str, bias_grad: bool, device: 
         span,
         Constant(_ROWS),
         Constant(_COLS),
-        Constant(FUNCTIONS[activation]) if activation in GATED_ACTIVATIONS else None,
-        Constant(SLOPES[activation]),
+        Constant(FUNCTIONS[activation]) if activation and activation in GATED_ACTIVATIONS else None,
+        Constant(SLOPES[activation]) if activation else None,
         Constant(target.dependent_launch),
     )
-    name, programs = f"tg_{activation}_gradient_{sums.dtype}", cdiv(m, span) * across
+    name, programs = f"tg_{activation or 'bias'}_gradient_{sums.dtype}", cdiv(m, span) * across
     call = KernelCall(activation_gradient, name, arguments, programs, 4, dependent=target.dependent_launch)
     result = torch.empty((m, sums.cols), dtype=DTYPES[sums.dtype], device="meta")
     return ready([call] if programs else [], {}, target, result, device), cdiv(m, span)
