@@ -5,10 +5,11 @@ from functools import cache
 
 from tritongemm.policy.config import Config
 from tritongemm.policy.layouts.staged import StagedBand
-from tritongemm.policy.problem import LINE, Matrix
+from tritongemm.policy.problem import LINE, Matrix, cdiv
 
 SLICE_BYTES = 16 * 1024  # two such slices fit beside four stages of the largest tile
 BAND_ROWS = 32  # that the threads store at a time, so that their addresses stay in registers
+_ALIGNMENT = 1024  # of a swizzled block, which may follow a padded slice
 
 _band = cache(StagedBand)  # a band keeps its thread map and padding, so each is worked out once
 
@@ -57,4 +58,5 @@ def staging_for(config: Config, out: Matrix, halves: int = 1) -> Staging:
 
 def staging_bytes(config: Config, out: Matrix, halves: int = 1) -> int:
     staging = staging_for(config, out, halves)
-    return config.teams * staging.buffers * staging.rows * (staging.cols + staging.padding) * out.itemsize
+    size = staging.buffers * staging.rows * (staging.cols + staging.padding) * out.itemsize
+    return config.teams * (size if staging.by_tma else cdiv(size, _ALIGNMENT) * _ALIGNMENT)
