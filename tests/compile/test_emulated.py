@@ -39,6 +39,7 @@ def device(monkeypatch):
         pytest.param(
             Config(48, 128, 64, 4, 3, "paired", split_k=2, cluster=True, swap=True), BF16, "nt", False, id="edge"
         ),
+        pytest.param(Config(32, 32, 128, 4, 2, "sliced", swap=True), BF16, "nn", False, id="sliced"),
         pytest.param(Config(64, 64, 64), BF16, "nt", False, id="portable"),
     ],
 )
@@ -118,6 +119,11 @@ def test_a_flat_format(format, dtype, device):
 def test_a_flat_weight_in_pieces_in_a_cluster(device):
     config = flat.on_hopper(24, 128, 128, 4, 2, "paired", split_k=2, cluster=True)
     flat.test_hoppers_schedules_decode_it(device, "int4", 32, config, False)
+
+
+@pytest.mark.parametrize(("format", "gated"), [("lossless", True), ("int4", False)])
+def test_a_flat_weight_in_slices(format, gated, device):
+    flat.test_hoppers_schedules_decode_it(device, format, 32, flat.on_hopper(32, 64, 128, 4, 2, "sliced"), gated)
 
 
 def test_unpacking(device):

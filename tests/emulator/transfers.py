@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from emulator.barriers import mbarrier_at
 from emulator.ptx import instruction
 from emulator.values import BITS
 
@@ -74,3 +75,19 @@ def commit_copies(group, operands):
 @instruction(r"cp\.async\.wait_group")
 def wait_for_copies(group, operands):
     group.copies.wait(int(operands[0]))
+
+
+@instruction(r"cp\.async\.mbarrier\.arrive\.noinc\.shared(?:::cta)?\.b64")
+def arrive_after_copies(group, operands):
+    """The copies land at some later turn."""
+    barrier, threads = mbarrier_at(group, operands[0]), group.active.sum()
+    copies, group.copies.open = group.copies.open, []
+
+    def land():
+        yield lambda: True
+        for finish in copies:
+            finish()
+        for _ in range(threads):
+            barrier.arrive(0)
+
+    group.program.cluster.start(land())

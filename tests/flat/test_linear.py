@@ -126,6 +126,12 @@ def on_hopper(*sizes, **options):
         ("int4", 128, on_hopper(16, 64, 256, 4, 3, "cooperative", split_k=2, cluster=True), True),
         ("int4", 32, on_hopper(128, 128, 64, 4, 3, "paired", split_k=3), True),
         ("lossless", 128, on_hopper(32, 128, 128, 4, 3, "paired"), True),
+        ("int4", 128, on_hopper(16, 64, 256, 8, 2, "sliced", split_k=2, cluster=True), False),
+        ("int4", 32, on_hopper(8, 64, 256, 4, 2, "sliced"), True),
+        ("int4", 64, on_hopper(32, 32, 512, 4, 2, "sliced"), False),
+        ("lossless", 128, on_hopper(16, 32, 256, 4, 2, "sliced", split_k=2), True),
+        ("int8", 128, on_hopper(16, 128, 128, 8, 3, "sliced"), True),
+        ("fp8", 128, on_hopper(8, 16, 256, 4, 2, "sliced"), False),
     ],
     ids=str,
 )

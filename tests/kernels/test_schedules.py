@@ -44,6 +44,9 @@ SCHEDULES = [
     case(Config(128, 256, 64, 4, 4, "paired"), BF16, "tn", False),
     case(Config(128, 96, 64, 4, 4, "paired", split_k=2, cluster=True, store_buffers=3), HALF, "tn", False),
     case(Config(160, 128, 64, 4, 4, "paired", swap=True), BF16, "nt", False),
+    case(Config(16, 32, 128, 4, 2, "sliced", swap=True), BF16, "nt", False),
+    case(Config(8, 16, 128, 8, 3, "sliced", split_k=2, cluster=True, swap=True), HALF, "nn", True),
+    case(Config(32, 64, 64, 4, 3, "sliced", split_k=3, swap=True), BF16, "tt", False),
     case(Config(128, 128, 32, 4, 4, "paired", split_k=3, cluster=True), FP32, "nn", False),
     case(Config(64, 128, 64, 4, 3, "paired", split_k=2, swap=True), FP32, "tn", True),
     case(Config(16, 64, 64, 4, 4, "cooperative", split_k=3, cluster=True, swap=True), FP32, "nt", False),
@@ -203,7 +206,13 @@ def test_an_addend_gives_the_same_bits_whether_it_is_loaded_before_the_mainloop_
 
 
 @pytest.mark.parametrize("m", [1, 20])
-@pytest.mark.parametrize("config", [case(Config(16, 64, 64)), case(Config(16, 64, 64, 4, 3, "cooperative", swap=True))])
+@pytest.mark.parametrize(
+    "config",
+    [
+        case(Config(16, 64, 64)),
+        *(case(Config(16, 64, 64, 4, 3, each, swap=True)) for each in ("cooperative", "sliced")),
+    ],
+)
 def test_an_out_that_is_the_addend_is_added_once(config, m, device):
     """The last tile overlaps its neighbour, and runs in a later wave."""
     n = 64 * (torch.cuda.get_device_properties(device).multi_processor_count * 3 if device.type == "cuda" else 15) + 8

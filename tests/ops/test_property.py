@@ -46,7 +46,7 @@ class Family:
         self.blocks = choice(BLOCKS), choice(BLOCKS)
         self.activation = choice((None,) * 4 + ACTIVATIONS)
         self.has_bias, self.has_addend, self.has_batch, self.scales_sum = (choice((False, True)) for _ in range(4))
-        self.schedules = ["portable", *("cooperative", "pingpong", "paired") * target.is_hopper]
+        self.schedules = ["portable", *("cooperative", "pingpong", "paired", "sliced") * target.is_hopper]
         self.rng.shuffle(self.schedules)
         self.format, self.group_size = choice(FORMATS), choice(GROUP_SIZES)
         self.flat_dtype = torch.bfloat16 if self.format == "lossless" else choice(FLAT_DTYPES)
@@ -60,6 +60,8 @@ class Family:
         if schedule != "portable":
             options |= {"swap": choice((False, True)), "cluster": split_k > 1 and choice((False, True))}
             tile = (choice((16, 64, 96, 128, 256)), choice((24, 64, 128, 192, 256)), choice((32, 64, 128)))
+        if schedule == "sliced":
+            tile = (choice((8, 16, 32)), choice((16, 32, 64, 128)), choice((64, 128, 256, 512)))
         return tg.Config(*tile, choice((4, 8)), choice((2, 3, 4)), schedule, **options)
 
     def size(self, free=False):

@@ -5,12 +5,14 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma
 
-from tritongemm.kernels.formats import CHUNK, WORD_COLUMNS, Flat, add_outliers, decoded, load_table
+from tritongemm.kernels.formats import CHUNK, WORD_COLUMNS, Flat, decoded, load_table
 from tritongemm.kernels.multiply import accumulator_layout, load_tall, settle, wide_block, zero_sums
+from tritongemm.kernels.outliers import add_outliers, turns_of
 from tritongemm.kernels.pairs import halves
 from tritongemm.kernels.ring import Ring, next_stage
-from tritongemm.kernels.schedule import Tile, b_columns
-from tritongemm.kernels.weave import tile_columns
+from tritongemm.kernels.schedule import Tile
+from tritongemm.kernels.sides import side_column
+from tritongemm.kernels.weave import stored_rows
 from tritongemm.kernels.write import Job, halve_until, places_in
 
 
@@ -21,18 +23,19 @@ def _words_layout(warps: int) -> gl.DotOperandLayout:
 
 
 @gluon.jit
-def stored_rows(job: Job, tile: Tile, band: gl.tensor, BAND: gl.constexpr) -> gl.tensor:
-    """The weight's rows behind these rows of a team's sums. The sums of a row that does not exist are dropped."""
-    rows, inside = b_columns(job.work, tile, tile_columns(band, job.tiling, BAND), job.tiling)
-    return gl.where(inside, rows, 0)
+def row_factors(job: Job, tile: Tile, BAND: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tensor:
+    """An 8-bit weight's scale for each row of a team's band, as a column."""
+    band = BAND * job.tiling.band + gl.arange(0, job.tiling.band, gl.SliceLayout(1, LAYOUT))[:, None]
+    return load_table(job.weight, stored_rows(job.work, tile, band, job.tiling), 0).to(gl.float32, bitcast=True)
 
 
 @gluon.jit
-def tables_of(weight: Flat, stored: gl.tensor, first: gl.tensor, DEPTH: gl.constexpr) -> gl.tuple:
-    """The table's words for each group in `DEPTH` columns."""
+def group_tables(job: Job, ring: Ring, stage: gl.tensor, BAND: gl.constexpr) -> gl.tuple:
+    """The table's words for each group of a step."""
     tables = ()  # type: gl.tuple
-    for depth in gl.static_range(0, DEPTH, weight.group_size if weight.group_size else DEPTH):
-        tables += (load_table(weight, stored, first + depth)[:, None],)
+    for group in gl.static_range(job.sides[0].depths):
+        words = side_column(ring.sides[0].index(stage), BAND * job.tiling.band, job.tiling.band, group)
+        tables += (words.load(_words_layout(gl.num_warps())).to(gl.uint32, bitcast=True),)
     return tables
 
 
@@ -54,9 +57,9 @@ def first_sums(job: Job, unit: gl.tensor, tile: Tile, BAND: gl.constexpr) -> gl.
     if job.weight.starts_at is not None:
         top, added = tile.row, ()  # type: gl.tensor, gl.tuple
         for piece in gl.static_range(len(sums)):
-            band, rows = places_in(sums[piece], 0, top)
-            stored = stored_rows(job, tile, band, BAND)
-            added += (add_outliers(sums[piece], job.weight, stored, job.operands[0], rows, job.work, tile.at, unit),)
+            band, rows = places_in(sums[piece], BAND * job.tiling.band, top)
+            turns = turns_of(job.weight, stored_rows(job.work, tile, band, job.tiling), job.work, unit)
+            added += (add_outliers(sums[piece], job.weight, turns, job.operands[0], rows, job.work, tile.at),)
             top += sums[piece].shape[1]
         sums = added
     return sums
@@ -93,14 +96,20 @@ def multiply_step(
 
 
 @gluon.jit
+def group_scales(weight: Flat, table: gl.tensor, sums: gl.tensor) -> gl.tensor:
+    """What a product of `int4_steps` is multiplied by."""
+    scales = halves(table, weight.dtype)[0].to(gl.float32) * (1 << weight.dtype.fp_mantissa_width - 1)
+    return gl.convert_layout(scales, sums.type.layout, assert_trivial=True)
+
+
+@gluon.jit
 def add_groups(weight: Flat, sums: gl.tuple, products: gl.tuple, tables: gl.tuple) -> gl.tuple:
     """`products` has one for each piece of each group. Few rows of input have fewer sums to scale than weights."""
     added = ()  # type: gl.tuple
     for piece in gl.static_range(len(sums)):
         total = sums[piece]
         for group in gl.static_range(len(tables)):
-            scales = halves(tables[group], weight.dtype)[0].to(gl.float32) * (1 << weight.dtype.fp_mantissa_width - 1)
-            scales = gl.convert_layout(scales, total.type.layout, assert_trivial=True)
+            scales = group_scales(weight, tables[group], total)
             total = gl.fma(products[group * len(sums) + piece], scales, total)
         added += (total,)
     return added
@@ -131,26 +140,20 @@ def from_codes(
     phase: gl.tensor,
     unit: gl.tensor,
     tile: Tile,
-    first: gl.tensor,
     steps: gl.tensor,
     BAND: gl.constexpr,
 ) -> gl.tuple:
-    """The table bypasses the ring: its words are loaded a step before they are needed."""
-    band = gl.arange(0, job.tiling.band, gl.SliceLayout(1, _words_layout(gl.num_warps())))
-    stored = stored_rows(job, tile, band, BAND)
-    tables = tables_of(job.weight, stored, first, job.tiling.k)
+    factors = row_factors(job, tile, BAND, _words_layout(gl.num_warps())) if job.weight.row_scaled else None
     sums = first_sums(job, unit, tile, BAND)
-    for step in range(1, steps + 1):
-        current = tables
-        if job.weight.group_size:
-            tables = tables_of(job.weight, stored, first + step * job.tiling.k, job.tiling.k)
+    for _ in range(steps):
         mbarrier.wait(ring.full.index(stage), phase)
-        sums = multiply_step(job, ring, stage, current, sums, BAND)
+        tables = (stage,) if job.weight.row_scaled else group_tables(job, ring, stage, BAND)  # 8 bits need none
+        sums = multiply_step(job, ring, stage, tables, sums, BAND)
         mbarrier.arrive(ring.empty.index(stage))
         stage, phase = next_stage(ring, stage, phase)
     if job.weight.row_scaled:
-        scales, scaled = tables[0].to(gl.float32, bitcast=True), ()  # type: gl.tensor, gl.tuple
+        scaled = ()  # type: gl.tuple
         for piece in gl.static_range(len(sums)):
-            scaled += (sums[piece] * gl.convert_layout(scales, sums[piece].type.layout, assert_trivial=True),)
+            scaled += (sums[piece] * gl.convert_layout(factors, sums[piece].type.layout, assert_trivial=True),)
         sums = scaled
     return sums

@@ -9,16 +9,9 @@ import triton.language as tl
 
 from tritongemm.kernels import given_name, ptx
 from tritongemm.kernels.epilogue import Epilogue, Strided, finish_and_store, halve, pointers
-from tritongemm.kernels.formats import (
-    WORD_COLUMNS,
-    Flat,
-    add_outliers,
-    decoded,
-    load_outliers,
-    load_table,
-    outliers_of,
-    prefetch_side,
-)
+from tritongemm.kernels.formats import WORD_COLUMNS, Flat, decoded, load_table, prefetch_side
+from tritongemm.kernels.outliers import add_outliers, bounds_of, load_outliers, longest, turns_of
+from tritongemm.kernels.pairs import halves
 from tritongemm.kernels.portable import accumulate
 from tritongemm.kernels.schedule import Tiling, Work, b_columns, unit_of
 from tritongemm.kernels.split_k import store_part
@@ -71,7 +64,7 @@ def flat_gemm(
     scales = load_table(weight, stored, 0)
     sums = tl.zeros((tiling.n, tiling.m), tl.float32)
     if weight.starts_at is not None:
-        sums = add_outliers(sums, weight, stored, a, rows, work, tile.at, unit)
+        sums = add_outliers(sums, weight, turns_of(weight, stored, work, unit), a, rows, work, tile.at)
     for step in range(steps):
         w = load_weights(weight, stored, scales, first + step * tiling.k, tiling.k)
         x = tl.load(a_step, (rows < work.m) & (depth < work.k - step * tiling.k), 0.0)
@@ -113,9 +106,13 @@ def unpack(
         w = (w.to(tl.float32) * scales.to(tl.float32, bitcast=True)).to(weight.dtype)
     tl.store(lines + cols, w, (rows < n) & (cols < pitch))
     if weight.starts_at is not None:
-        start, end, most = outliers_of(weight, stored)
+        start, end = bounds_of(weight, stored)
         tl.debug_barrier()  # other threads wrote the zeros that the outliers replace
-        for first in range(0, most, 8):
+        for first in range(0, longest(start, end), 8):
             index = start + first + tl.arange(0, 8)[None, :]
             depth, values = load_outliers(weight, index, index < end)
-            tl.store(lines + depth, values, (index < end) & (rows < n) & (depth // DEPTH == left // DEPTH))
+            tl.store(
+                lines + depth,
+                halves(values, weight.dtype)[0],
+                (index < end) & (rows < n) & (depth // DEPTH == left // DEPTH),
+            )

@@ -10,14 +10,10 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels import ptx
-from tritongemm.kernels.division import divide
-from tritongemm.kernels.epilogue import Strided, pointers
 from tritongemm.kernels.pairs import add, and_or, fma, halves, power_of_two, twice
-from tritongemm.kernels.schedule import Work
 from tritongemm.policy import flat
 
 CHUNK, WORD_COLUMNS = tl.constexpr(flat.CHUNK), tl.constexpr(flat.WORD_COLUMNS)
-OUTLIER_WORDS = tl.constexpr(flat.OUTLIER_WORDS)
 SIGNS = tl.constexpr(0x80008000)  # also a pair of negative zeros, which leave any product as it is
 
 
@@ -41,15 +37,20 @@ class Flat(NamedTuple):
 
 
 @triton.jit
-def load_table(weight: Flat, rows: tl.tensor, depth: tl.tensor) -> tl.tensor:
-    """The table's words for these rows and columns. Past the last group, a scale of zero."""
-    table = weight.words + weight.table_at
+def table_pointers(weight: Flat, rows: tl.tensor, depth: tl.tensor) -> tl.tuple:
+    """To the table's words for these rows and columns, and whether those exist."""
     if weight.group_size == 0:
-        words = tl.load(table + rows)
+        return weight.words + weight.table_at + rows, True
     else:
         group = depth // weight.group_size
-        words = tl.load(table + rows.to(tl.int64) * weight.groups + group, group < weight.groups, 0)
-    return words.to(tl.uint32, bitcast=True)
+        return weight.words + weight.table_at + rows.to(tl.int64) * weight.groups + group, group < weight.groups
+
+
+@triton.jit
+def load_table(weight: Flat, rows: tl.tensor, depth: tl.tensor) -> tl.tensor:
+    """Past the last group, a scale of zero."""
+    pointers, exists = table_pointers(weight, rows, depth)
+    return tl.load(pointers, exists, 0).to(tl.uint32, bitcast=True)
 
 
 @triton.jit
@@ -58,51 +59,6 @@ def prefetch_side(weight: Flat, lanes: tl.tensor) -> None:
     for first in range(tl.program_id(0) * lanes.shape[0], weight.side_lines, tl.num_programs(0) * lanes.shape[0]):
         lines = tl.minimum(first + lanes, weight.side_lines - 1)
         ptx.prefetch(weight.words + weight.table_at + lines.to(tl.int64) * 32)
-
-
-@triton.jit
-def load_outliers(weight: Flat, index: tl.tensor, live: tl.tensor) -> tl.tuple:
-    """Their columns and values."""
-    entries = weight.words + weight.outliers_at + index.to(tl.int64) * OUTLIER_WORDS
-    return tl.load(entries + 1, live, 0), halves(tl.load(entries + 2, live, 0), weight.dtype)[0]
-
-
-@triton.jit
-def outliers_of(weight: Flat, rows: tl.tensor) -> tl.tuple:
-    """Where the outliers of a column of rows begin and end, and the most that one row has."""
-    start = tl.load(weight.words + weight.starts_at + rows)
-    end = tl.load(weight.words + weight.starts_at + rows + 1)
-    return start, end, tl.max(tl.max(end - start, 1), 0)
-
-
-@triton.jit
-def add_outliers(
-    sums: tl.tensor,
-    weight: Flat,
-    stored: tl.tensor,
-    a: Strided,
-    rows: tl.tensor,
-    work: Work,
-    at: tl.tuple,
-    unit: tl.tensor,
-) -> tl.tensor:
-    """`sums` is the weight's `stored` rows by the input's `rows`. In the codes, an outlier is zero.
-
-    The parts of a split tile take turns, whatever their share of K.
-    """
-    parts = tl.where(unit < work.whole, 1, work.parts.value)
-    start, end, most = outliers_of(weight, stored)
-    together: tl.constexpr = 4 if sums.shape[1] <= 32 else 1  # turns, whose loads then wait side by side
-    for turn in range(divide(tl.maximum(unit - work.whole, 0), work.parts)[1], most, parts * together):
-        entries, inputs = (), ()  # type: tl.tuple, tl.tuple
-        for each in tl.static_range(together):
-            index = start + turn + each * parts
-            entries += (load_outliers(weight, index, index < end) + (index < end,),)
-        for each in tl.static_range(together):
-            inputs += (tl.load(pointers(a, at, rows, entries[each][0]), entries[each][2] & (rows < work.m), 0.0),)
-        for each in tl.static_range(together):
-            sums += entries[each][1].to(tl.float32) * inputs[each].to(tl.float32)
-    return sums
 
 
 @triton.jit

@@ -12,9 +12,11 @@ from tritongemm.kernels import cluster, given_name, ptx
 from tritongemm.kernels.decode import from_codes
 from tritongemm.kernels.formats import prefetch_side
 from tritongemm.kernels.multiply import from_registers, from_shared
-from tritongemm.kernels.promoted import by_blocks, prefetch_factors, with_row_factors
-from tritongemm.kernels.ring import Ring, advance, allocate_barriers, allocate_ring, fill, next_stage
+from tritongemm.kernels.promoted import by_blocks, with_row_factors
+from tritongemm.kernels.ring import PRODUCER_WARPS, Ring, advance, allocate_barriers, allocate_ring, fill, next_stage
 from tritongemm.kernels.schedule import Tile, unit_count, unit_of
+from tritongemm.kernels.sides import copy_sides
+from tritongemm.kernels.sliced import in_slices
 from tritongemm.kernels.staged import allocate_staging, drain
 from tritongemm.kernels.tensor_map import prefetch_block, prefetch_map
 from tritongemm.kernels.write import Job, early_terms, fp32_slices, prefetch_terms, slices_of, write
@@ -43,26 +45,30 @@ def produce(job: Job, ring: Ring, NAME: gl.constexpr) -> None:
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
     if job.tiling.ragged is not None:
         ptx.wait_for_earlier_kernels()
-    for unit in range(gl.program_id(0), unit_count(job.work, job.tiling, warp_lanes()), gl.num_programs(0)):
+    units = unit_count(job.work, job.tiling, warp_lanes())
+    for unit in range(gl.program_id(0), units, gl.num_programs(0)):
         tile, first, steps = unit_of(job.work, unit, job.tiling, warp_lanes())
         rows = first_rows(job, tile)
         if unit == gl.program_id(0):
             # Four steps of a decoding kernel's weights set out for the L2 while the kernel before this one ends.
-            # On an H200 that gains 2%. Sixteen steps lose, and so do any in other kernels.
+            # On an H200 that gains 2%. Eight steps lose, and so do any in other kernels.
             if job.tiling.swap and job.tiling.m <= 32:
                 step = gl.minimum(ptx.warp_slot() & 3, steps - 1)
                 prefetch_block(job.sources[0], tile, rows[0], first + step * job.tiling.k, NAME)
             if job.sources[0].packed > 1:
                 prefetch_side(job.weight, gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])))
             ptx.wait_for_earlier_kernels()
+        # A small product would end before the next had been launched. Larger tiles lose 10% if it starts this soon.
+        if job.tiling.slices and job.tiling.n <= 32 and unit + gl.num_programs(0) >= units:
+            ptx.let_next_kernel_start()
         # Each count of rows has its own loop. Gluon takes only a constant for a stage's bytes, and choosing one in
         # every step would take longer than a small tile's product.
         absent = gl.maximum(tile.row + job.tiling.m - job.work.m, 0) // grain
         for count in gl.static_range(job.tiling.m // grain):
             if absent == count:
                 for depth in range(first, first + steps * job.tiling.k, job.tiling.k):
-                    prefetch_factors(job, tile, depth)
                     fill(ring, stage, phase, job.sources, tile, rows, depth, job.tiling, job.tiling.m - count * grain)
+                    copy_sides(job, ring, stage, tile, depth)
                     stage, phase = next_stage(ring, stage, phase)
         prefetch_terms(job, tile)
     ptx.let_next_kernel_start()
@@ -88,10 +94,12 @@ def consume(
             if pingpong:
                 mbarrier.wait(turns.index(TEAM), (taken // 2 + 1 - TEAM) & 1)
                 sums = from_shared(job.sources, ring, stage, phase, steps, turns.index(1 - TEAM), job.tiling, band)
+            elif job.tiling.slices:
+                sums = in_slices(job, ring, stage, phase, unit, tile, steps)
             elif job.sources[0].packed > 1:
-                sums = from_codes(job, ring, stage, phase, unit, tile, first, steps, band)
+                sums = from_codes(job, ring, stage, phase, unit, tile, steps, band)
             elif job.tiling.promoted:
-                sums = by_blocks(job, ring, stage, phase, tile, first, steps, band)
+                sums = by_blocks(job, ring, stage, phase, steps, band)
             elif job.tiling.registers:
                 sums = from_registers(job.sources, ring, stage, phase, steps, job.tiling, band)
             else:
@@ -117,10 +125,12 @@ def hopper_gemm(job: Job, NAME: gl.constexpr) -> None:
     if job.out.mapped is not None:
         prefetch_map(job.out.mapped[0], NAME)
     bands: gl.constexpr = job.sources[0].rows // job.tiling.band
-    ring = allocate_ring(job.sources, job.tiling.stages, bands)
+    ring = allocate_ring(job.sources, job.sides, job.tiling.stages, bands)
     buffers = allocate_staging(job.out)
     if job.tiling.teams == 1:
-        gl.warp_specialize([(consume, (job, ring, None, buffers, 0)), (produce, (job, ring, NAME))], [4], [40])
+        gl.warp_specialize(
+            [(consume, (job, ring, None, buffers, 0)), (produce, (job, ring, NAME))], [PRODUCER_WARPS], [40]
+        )
     else:
         turns = allocate_barriers(2, 1) if bands == 1 else ring.full  # a pair takes no turns
         gl.warp_specialize(
@@ -129,6 +139,6 @@ def hopper_gemm(job: Job, NAME: gl.constexpr) -> None:
                 (consume, (job, ring, turns, allocate_staging(job.out), 1)),
                 (produce, (job, ring, NAME)),
             ],
-            [4, 4],
+            [4, PRODUCER_WARPS],
             [232, 40],
         )

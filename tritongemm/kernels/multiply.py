@@ -26,9 +26,19 @@ def accumulator_layout(warps: int, cols: int, bits: int) -> gl.NVMMADistributedL
     return gl.NVMMADistributedLayout(version=[3, 0], warps_per_cta=[warps, 1], instr_shape=[16, cols, 256 // bits])
 
 
+@triton.constexpr_function
+def _spread_layout(warps: int, rows: int) -> gl.BlockedLayout:
+    """For the sums of a sliced tile, once they have met. A thread that holds a gate holds its other half too."""
+    return gl.BlockedLayout([1, 1], [min(rows, 32), max(32 // rows, 1)], [1, warps], [0, 1])
+
+
 @gluon.jit
 def zero_piece(piece: Mapped, tiling: Tiling) -> gl.tensor:
-    layout: gl.constexpr = accumulator_layout(gl.num_warps(), piece.rows, piece.map.dtype.primitive_bitwidth)
+    layout: gl.constexpr = (
+        _spread_layout(gl.num_warps(), tiling.band // tiling.halves)
+        if tiling.slices
+        else accumulator_layout(gl.num_warps(), piece.rows, piece.map.dtype.primitive_bitwidth)
+    )
     return gl.zeros((tiling.band, piece.rows), tiling.sums, layout)
 
 

@@ -1,5 +1,8 @@
 """A Hopper team's walk along K for 8-bit operands, whose product joins the fp32 sums one block of K at a time."""
 
+from typing import Any
+
+import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
@@ -7,55 +10,48 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup
 from tritongemm.kernels import ptx
 from tritongemm.kernels.multiply import tall_block, wide_block, zero_sums
 from tritongemm.kernels.ring import Ring, next_stage
-from tritongemm.kernels.scales import SCALE_BLOCK, factor_pointers, load_factors, promote, scaled
+from tritongemm.kernels.scales import SCALE_BLOCK, load_factors, promote, scaled
 from tritongemm.kernels.schedule import Tile
+from tritongemm.kernels.sides import side_column
 from tritongemm.kernels.write import Job, places_in
-
-
-@gluon.jit
-def prefetch_factors(job: Job, tile: Tile, depth: gl.tensor) -> None:
-    """The producer starts a step's factors toward the L2, or a team would wait for memory in every step."""
-    lanes = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
-    for side in gl.static_range(len(job.scales)):
-        if job.scales[side].blocks:
-            places = lanes % 32 * (job.tiling.n if side else job.tiling.m) // 32
-            block = depth + lanes // 32 * job.tiling.k // 4
-            ptx.prefetch(factor_pointers(job.scales[side], job.work, tile, places, block, job.tiling, side))
-
-
-@gluon.jit
-def factors_of(
-    job: Job, tile: Tile, sums: gl.tuple, depth: gl.tensor, BAND: gl.constexpr, OF_BLOCKS: gl.constexpr
-) -> gl.tuple:
-    """For each piece of the sums. Where all its columns share one factor, only that is loaded."""
-    wide_side: gl.constexpr = 0 if job.tiling.swap else 1
-    width: gl.constexpr = job.tiling.m if job.tiling.swap else job.tiling.n
-    aligned: gl.constexpr = (width % SCALE_BLOCK == 0 or SCALE_BLOCK % width == 0) and job.tiling.halves == 1
-    factors, left = (), gl.to_tensor(0)  # type: gl.tuple, gl.tensor
-    for piece in gl.static_range(len(sums)):
-        tall, wide = places_in(sums[piece], BAND * job.tiling.band, left)
-        if aligned and job.scales[wide_side].rows == SCALE_BLOCK and sums[piece].shape[1] <= SCALE_BLOCK:
-            wide = left
-        down, across = (wide, tall) if job.tiling.swap else (tall, wide)
-        factors += (load_factors(job.scales, job.work, tile, down, across, depth, job.tiling, OF_BLOCKS),)
-        left += sums[piece].shape[1]
-    return factors
+from tritongemm.policy.footprint import Side
 
 
 @gluon.jit
 def with_row_factors(job: Job, tile: Tile, sums: gl.tuple, BAND: gl.constexpr) -> gl.tuple:
-    factors, results = factors_of(job, tile, sums, gl.to_tensor(0), BAND, False), ()  # type: gl.tuple, gl.tuple
+    results, left = (), gl.to_tensor(0)  # type: gl.tuple, gl.tensor
     for piece in gl.static_range(len(sums)):
-        results += (scaled(sums[piece], factors[piece]),)
+        tall, wide = places_in(sums[piece], BAND * job.tiling.band, left)
+        down, across = (wide, tall) if job.tiling.swap else (tall, wide)
+        results += (scaled(sums[piece], load_factors(job.scales, job.work, tile, down, across, 0, job.tiling, False)),)
+        left += sums[piece].shape[1]
     return results
 
 
+@triton.constexpr_function
+def _places_of(rows: int, sums: Any, piece: int) -> tuple[int, int]:
+    """The first of a wide side's words for this piece of the sums, and their count."""
+    widths = [each.shape[1] for each in sums]
+    return sum(widths[:piece]) // rows, max(widths[piece] // rows, 1)
+
+
 @gluon.jit
-def step_factors(job: Job, tile: Tile, sums: gl.tuple, first: gl.tensor, BAND: gl.constexpr) -> gl.tuple:
-    factors = ()  # type: gl.tuple
-    for depth in gl.static_range(0, job.tiling.k, SCALE_BLOCK):
-        factors += (factors_of(job, tile, sums, first + depth, BAND, True),)
-    return factors
+def side_factors(
+    job: Job,
+    words: gl.shared_memory_descriptor,
+    side: Side,
+    sums: gl.tuple,
+    BLOCK: gl.constexpr,
+    PIECE: gl.constexpr,
+    BAND: gl.constexpr,
+) -> gl.tensor:
+    """One operand's factors for a block of K, which broadcast to a piece of the sums."""
+    if side.of_b == job.tiling.swap:
+        column = side_column(words, BAND * job.tiling.band, job.tiling.band, BLOCK)
+    else:
+        places: gl.constexpr = _places_of(side.rows, sums.type.types, PIECE)
+        column = side_column(words, places[0], places[1], BLOCK).permute((1, 0))
+    return column.load(sums[PIECE].type.layout).to(gl.float32, bitcast=True)
 
 
 @gluon.jit
@@ -82,30 +78,24 @@ def block_product(
 
 @gluon.jit
 def by_blocks(
-    job: Job,
-    ring: Ring,
-    stage: gl.tensor,
-    phase: gl.tensor,
-    tile: Tile,
-    first: gl.tensor,
-    steps: gl.tensor,
-    BAND: gl.constexpr,
+    job: Job, ring: Ring, stage: gl.tensor, phase: gl.tensor, steps: gl.tensor, BAND: gl.constexpr
 ) -> gl.tuple:
-    """Factors are loaded a step ahead. In a pair, one team adds while the other has the tensor cores."""
+    """In a pair, one team adds while the other has the tensor cores."""
     sums = zero_sums(job.sources, job.tiling)
-    factors = step_factors(job, tile, sums, first, BAND)
-    for step in range(1, steps + 1):
-        current = factors
-        if job.scales[0].blocks or job.scales[1].blocks:
-            factors = step_factors(job, tile, sums, first + step * job.tiling.k, BAND)
+    blocks: gl.constexpr = max(job.tiling.k // SCALE_BLOCK, 1)
+    for _ in range(steps):
         mbarrier.wait(ring.full.index(stage), phase)
-        for block in gl.static_range(len(current)):
+        for block in gl.static_range(blocks):
             products, added = (), ()  # type: gl.tuple, gl.tuple
             for piece in gl.static_range(len(sums)):
+                factors = ()  # type: gl.tuple
+                for side in gl.static_range(len(job.sides)):
+                    words = ring.sides[side].index(stage)
+                    factors += (side_factors(job, words, job.sides[side], sums, block, piece, BAND),)
                 products += (block_product(job, ring, stage, sums[piece], products, block, piece, BAND),)
-                if block == len(current) - 1 and piece == len(sums) - 1:
+                if block == blocks - 1 and piece == len(sums) - 1:
                     mbarrier.arrive(ring.empty.index(stage))
-                added += (ptx.by_now(promote(sums[piece], products[piece], current[block][piece])),)
+                added += (ptx.by_now(promote(sums[piece], products[piece], factors)),)
             sums = added
         stage, phase = next_stage(ring, stage, phase)
     return sums

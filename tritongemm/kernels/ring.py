@@ -12,11 +12,15 @@ from tritongemm.kernels.compat import tma_load
 from tritongemm.kernels.schedule import Tile, Tiling
 from tritongemm.kernels.tensor_map import Mapped, coordinates
 
+PRODUCER_WARPS = gl.constexpr(4)
+_UNSWIZZLED = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+
 
 class Ring(NamedTuple):
     """A stage holds a `[rows, block_k]` block of each plane of each source. `full` and `empty` hand it over."""
 
     blocks: Any  # a tuple
+    sides: Any  # a tuple, with each stage's words for each of the policy's `Side`s
     full: Any
     empty: Any
 
@@ -43,11 +47,14 @@ def allocate_barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr) -> gl.shared_
 
 
 @gluon.jit
-def allocate_ring(sources: gl.tuple, STAGES: gl.constexpr, READERS: gl.constexpr) -> Ring:
-    blocks = ()  # type: gl.tuple
+def allocate_ring(sources: gl.tuple, sides: gl.tuple, STAGES: gl.constexpr, READERS: gl.constexpr) -> Ring:
+    blocks, words = (), ()  # type: gl.tuple, gl.tuple
     for index in gl.static_range(len(sources)):
         blocks += (allocate_blocks(sources[index], STAGES * sources[index].planes),)
-    return Ring(blocks, allocate_barriers(STAGES, 1), allocate_barriers(STAGES, READERS))
+    for index in gl.static_range(len(sides)):
+        words += (gl.allocate_shared_memory(gl.int32, [STAGES, sides[index].places, sides[index].depths], _UNSWIZZLED),)
+    writers: gl.constexpr = 1 + 32 * PRODUCER_WARPS if len(sides) > 0 else 1
+    return Ring(blocks, words, allocate_barriers(STAGES, writers), allocate_barriers(STAGES, READERS))
 
 
 @gluon.jit

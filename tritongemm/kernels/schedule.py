@@ -20,6 +20,7 @@ class Tiling(NamedTuple):
     stages: Any
     teams: Any
     band: Any
+    slices: Any  # of a step, each with warps of its own; 0 where warpgroups multiply
     swap: Any
     grain: Any  # rows of A that are loaded or left out together at the edge, or 0 if all are loaded
     registers: Any  # the tall operand passes through registers

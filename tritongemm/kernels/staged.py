@@ -42,6 +42,8 @@ def thread_map(staging: Any, warps: int) -> gl.BlockedLayout:
 def allocate_staging(out: Exit) -> gl.shared_memory_descriptor:
     if out.mapped is not None:
         buffers = allocate_blocks(out.mapped[0], out.staging.buffers)
+    elif out.staging.buffers == 0:
+        buffers = gl.to_tensor(0)  # a function cannot return None
     else:
         shape: gl.constexpr = [out.staging.rows, out.staging.cols]
         buffers = gl.allocate_shared_memory(out.strided[0].base.dtype.element_ty, shape, _padded_layout(out.staging))

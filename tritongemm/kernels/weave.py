@@ -7,7 +7,7 @@ in runs of 8 rows from its two halves in turn. No value moves between threads, o
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from tritongemm.kernels.schedule import Tiling
+from tritongemm.kernels.schedule import Tile, Tiling, Work, b_columns
 
 RUN = gl.constexpr(8)
 
@@ -34,9 +34,9 @@ def load_woven(
 
 
 @gluon.jit
-def tile_columns(rows: gl.tensor, tiling: Tiling, BAND: gl.constexpr) -> gl.tensor:
-    """Where in a swapped tile these rows of a team's sums belong."""
+def stored_rows(work: Work, tile: Tile, rows: gl.tensor, tiling: Tiling) -> gl.tensor:
+    """The weight's rows behind these rows of a swapped tile's sums. Those of a row that does not exist are dropped."""
     if tiling.woven:
-        return rows // RUN % 2 * (tiling.n // 2) + BAND * (tiling.band // 2) + rows // (2 * RUN) * RUN + rows % RUN
-    else:
-        return BAND * tiling.band + rows
+        rows = rows // RUN % 2 * (tiling.n // 2) + rows // (2 * RUN) * RUN + rows % RUN
+    stored, inside = b_columns(work, tile, rows, tiling)
+    return gl.where(inside, stored, 0)

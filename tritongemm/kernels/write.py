@@ -6,7 +6,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tritongemm.kernels import cluster, fp32, ptx
-from tritongemm.kernels.epilogue import Epilogue, finish, halve, load_addends, load_biases, pointers
+from tritongemm.kernels.epilogue import Epilogue, finish, halve, load_addends, load_biases, pointers, store
 from tritongemm.kernels.multiply import accumulator_layout, zero_sums
 from tritongemm.kernels.schedule import Tile, Tiling, Work
 from tritongemm.kernels.split_k import store_part
@@ -22,6 +22,7 @@ class Job(NamedTuple):
     operands: Any  # A and B as they were given, to mend fp32 sums or to meet a flat weight's outliers
     weight: Any  # the tall operand, if it is a flat weight
     scales: Any  # the `Factors` of A and of B, or nothing
+    sides: Any  # the policy's `Side`s
     out: Exit
     partials: Any  # None if the kernel cannot split K
     epilogue: Epilogue
@@ -68,7 +69,9 @@ def slices_of(job: Job, sums: gl.tuple) -> gl.tuple:
     for piece in gl.static_range(len(sums)):
         cut = halve_until(sums[piece], width)
         for index in gl.static_range(len(cut)):
-            x = gl.convert_layout(cut[index], accumulator_layout(gl.num_warps(), width, 16), assert_trivial=True)
+            x = cut[index]
+            if not job.tiling.slices:
+                x = gl.convert_layout(x, accumulator_layout(gl.num_warps(), width, 16), assert_trivial=True)
             if job.tiling.woven:
                 gate, other = unweave(x)
                 slices, others = slices + (gate.permute(1, 0),), others + (other.permute(1, 0),)
@@ -156,18 +159,21 @@ def write_whole(
             addends = load_addends(job.epilogue, job.work, tile.at, rows, cols)
         results = finish(halves[index], job.epilogue, biases, addends)
         for which in gl.static_range(len(outputs)):
-            store_slice(
-                results[which],
-                job.out,
-                buffers,
-                job.work,
-                tile,
-                job.tiling,
-                row,
-                col,
-                which,
-                index * len(outputs) + which,
-            )
+            if job.out.staging.buffers == 0:
+                store(results[which], outputs[which], job.work, tile.at, rows, cols)
+            else:
+                store_slice(
+                    results[which],
+                    job.out,
+                    buffers,
+                    job.work,
+                    tile,
+                    job.tiling,
+                    row,
+                    col,
+                    which,
+                    index * len(outputs) + which,
+                )
 
 
 @gluon.jit

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
-Schedule = Literal["portable", "stacked", "cooperative", "pingpong", "paired"]
+Schedule = Literal["portable", "stacked", "cooperative", "pingpong", "paired", "sliced"]
 
 
 class ConfigError(ValueError):
@@ -22,7 +22,8 @@ class Config:
         num_stages: how many steps' operands shared memory holds.
         schedule: "portable" is the plain Triton mainloop, and "stacked" its form for batches of tiny matrices. The
             others are the Hopper mainloop: "cooperative" has one team of warps, "pingpong" two that take turns at
-            the tensor cores, and "paired" two that each take half of the tile at their own pace.
+            the tensor cores, and "paired" two that each take half of the tile at their own pace. "sliced" has one
+            team, whose warps each take a slice of every step: it suits a swapped tile with few rows.
         split_k: into how many parts K is cut. The parts are added in fp32, in a fixed order.
         split_tail: split only the tiles of the last, partly filled wave.
         cluster: run a tile's parts as one cluster and add them in shared memory, with no workspace or second launch.
@@ -64,6 +65,10 @@ class Config:
         return self.schedule not in ("portable", "stacked")
 
     @cached_property
+    def has_clusters(self) -> bool:
+        return self.on_hopper and self.schedule != "pingpong"
+
+    @cached_property
     def teams(self) -> int:
         """How many groups of warps multiply and store independently."""
         return 2 if self.schedule in ("pingpong", "paired") else 1
@@ -72,6 +77,11 @@ class Config:
     def band(self) -> int:
         """One team's share of `tall`."""
         return self.tall // 2 if self.schedule == "paired" else self.tall
+
+    @cached_property
+    def slices(self) -> int:
+        """Into how many a sliced step is cut, so that a warp has up to 32 rows of `tall`. 0 for other schedules."""
+        return self.num_warps * min(self.tall, 32) // self.tall if self.schedule == "sliced" else 0
 
     @cached_property
     def tall(self) -> int:

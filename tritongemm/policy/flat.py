@@ -48,6 +48,11 @@ class Layout(NamedTuple):
         return -(-self.k // self.group_size) if self.group_size else int(self.format != "plain")
 
     @property
+    def row_scaled(self) -> bool:
+        """Whether a row's scale multiplies its finished sums, and not its codes."""
+        return self.bits == 8
+
+    @property
     def has_outliers(self) -> bool:
         return self.format == "lossless"
 

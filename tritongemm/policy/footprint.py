@@ -1,12 +1,14 @@
 """What the kernel for a config holds and loads: its shared memory, its registers and its share of an SM."""
 
+from typing import NamedTuple
+
 from tritongemm.policy.config import Config
 from tritongemm.policy.flat import CHUNK, Layout
-from tritongemm.policy.problem import Fusion, Problem, Scale, cdiv
+from tritongemm.policy.problem import SCALE_BLOCK, Fusion, Problem, Scale, cdiv
 from tritongemm.policy.staging import staging_bytes
 from tritongemm.policy.target import Target
 
-BARRIER_BYTES = 1024  # the Hopper mainloop's barriers, and the arguments that its warps share
+BARRIER_BYTES = 960  # the Hopper mainloop's barriers, and the arguments that its warps share
 RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each program
 CORNER_GRAIN = 8  # a tile starts at a multiple of this, which keeps its accesses aligned
 _SM_REGISTERS = 65536
@@ -27,7 +29,7 @@ def rereads(config: Config, problem: Problem) -> bool:
 def woven(config: Config, problem: Problem) -> bool:
     """Whether a gated weight passes through registers, so that each warp can take rows from both of its halves."""
     in_registers = problem.exact_fp32 or rereads(config, problem) or decoded(config, problem) is not None
-    return problem.gated and config.swap and in_registers
+    return problem.gated and config.swap and in_registers and not config.slices
 
 
 def sums_by_blocks(config: Config, problem: Problem) -> bool:
@@ -37,8 +39,12 @@ def sums_by_blocks(config: Config, problem: Problem) -> bool:
     """
     layout = decoded(config, problem)
     if layout and config.on_hopper and not problem.batch_invariant:
-        return layout.group_size >= max(4 * config.wide, CHUNK)
+        return layout.group_size >= max(4 * config.wide, CHUNK, _slice_depth(config))
     return problem.promoted
+
+
+def _slice_depth(config: Config) -> int:
+    return config.block_k // config.slices if config.slices else 0
 
 
 def last_corner(config: Config, problem: Problem, fusion: Fusion) -> tuple[int, int]:
@@ -87,6 +93,30 @@ def stage_bits(config: Config, problem: Problem) -> tuple[int, int]:
     return 8 * problem.a.itemsize, 8 * problem.b.itemsize
 
 
+class Side(NamedTuple):
+    """The scales of one operand for one step, as `[places, depths]` words."""
+
+    of_b: bool
+    places: int
+    depths: int
+    rows: int = 1  # of the operand, that share a place
+
+
+def sides_of(config: Config, problem: Problem) -> tuple[Side, ...]:
+    """The scales that a Hopper stage holds beside its operands. Those that serve the finished sums are not here."""
+    if (layout := decoded(config, problem)) and not layout.row_scaled:
+        groups = cdiv(config.block_k, layout.group_size or config.block_k)
+        return (Side(True, config.tall, max(groups, config.slices)),)
+    sides = []
+    for of_b, scale in zip((False, True), problem.scales or (), strict=False):
+        if scale.depth_stride:
+            size = config.block_n if of_b else config.block_m
+            aligned = of_b != config.swap and size.bit_count() == 1 and not problem.gated
+            rows = SCALE_BLOCK if aligned and scale.rows == SCALE_BLOCK else 1
+            sides.append(Side(of_b, cdiv(1 << (size - 1).bit_length(), rows), cdiv(config.block_k, SCALE_BLOCK), rows))
+    return tuple(sides)
+
+
 def stage_bytes(config: Config, problem: Problem) -> int:
     """One step's operands."""
     a_bits, b_bits = stage_bits(config, problem)
@@ -97,7 +127,9 @@ def shared_bytes(config: Config, problem: Problem, target: Target) -> int:
     """The shared memory that a config needs. For the portable mainloop the compiler has the last word."""
     stage = stage_bytes(config, problem)
     if config.on_hopper:
-        return config.num_stages * stage + staging_bytes(config, problem.out, problem.halves) + BARRIER_BYTES
+        stage += sum(4 * side.places * side.depths for side in sides_of(config, problem))
+        meeting = 4 * config.slices * config.block_m * config.block_n
+        return config.num_stages * stage + meeting + staging_bytes(config, problem.out, problem.halves) + BARRIER_BYTES
     if config.schedule == "stacked":
         return stage * config.stack
     # Where the tensor cores read from registers, one stage is held there.
@@ -110,7 +142,7 @@ def residents(config: Config, problem: Problem, target: Target) -> int:
     if config.teams > 1 or area > (64 * 128 if config.num_warps == 4 and not layout else 64 * 64):
         return 1
     deepest = 64 if not layout else 256 if layout.planes == 1 else 128  # that three programs have registers for
-    most = 3 if config.num_warps == 4 and area * config.block_k <= 64 * 16 * deepest else 2
+    most = 3 if config.num_warps == 4 and not config.slices and area * config.block_k <= 64 * 16 * deepest else 2
     return max(min(target.shared_bytes // (shared_bytes(config, problem, target) + RESERVED_BYTES), most), 1)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tritongemm.policy.config import Config, ConfigError
-from tritongemm.policy.footprint import decoded, pieces_of, shared_bytes, stage_bytes, woven
-from tritongemm.policy.problem import SCALE_BLOCK, Problem, cdiv
+from tritongemm.policy.footprint import decoded, pieces_of, shared_bytes, sides_of, stage_bytes, woven
+from tritongemm.policy.problem import SCALE_BLOCK, Problem
 from tritongemm.policy.target import Target
 
 LARGEST_CLUSTER = 8
@@ -57,11 +57,25 @@ def _stacked_rules(config: Config, problem: Problem, target: Target) -> Iterator
 
 
 def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[tuple[bool, str]]:
-    tall, wide = ("block_n", "block_m") if config.swap else ("block_m", "block_n")
     yield target.is_hopper, f"the {config.schedule} schedule needs an sm90 GPU, not {target.arch}"
     yield problem.k > 0, "TMA cannot describe an operand with K = 0"
     batch_dims = TMA_BATCH_DIMS - problem.exact_fp32 - problem.gated
     yield len(problem.batch) <= batch_dims, f"TMA walks at most {batch_dims} separate batch dimensions here"
+    yield 2 <= config.num_stages <= 32, f"num_stages must be from 2 to 32, not {config.num_stages}"
+    yield from (_sliced_rules if config.schedule == "sliced" else _warpgroup_rules)(config, problem, target)
+
+
+def _sliced_rules(config: Config, problem: Problem, target: Target) -> Iterator[tuple[bool, str]]:
+    yield config.swap, "the sliced schedule needs swap=True"
+    yield problem.a.itemsize == 2 and not problem.ragged, "the sliced schedule takes 16-bit operands, and no groups"
+    for name, sizes in (("block_m", (8, 16, 32)), ("block_n", (16, 32, 64, 128)), ("num_warps", (4, 8))):
+        yield getattr(config, name) in sizes, f"{name} must be one of {sizes}, not {getattr(config, name)}"
+    depths = tuple(depth * config.slices for depth in ((64, 128) if decoded(config, problem) else (16, 32, 64, 128)))
+    yield config.block_k in depths, f"block_k must be one of {depths}, not {config.block_k}"
+
+
+def _warpgroup_rules(config: Config, problem: Problem, target: Target) -> Iterator[tuple[bool, str]]:
+    tall, wide = ("block_n", "block_m") if config.swap else ("block_m", "block_n")
     talls = (128, 256) if config.schedule == "paired" else (64, 128, 256)
     yield config.tall in talls, f"{tall} must be one of {talls}, not {config.tall}"
     yield config.wide % 8 == 0 and config.wide <= 256, f"{wide} must be a multiple of 8 up to 256, not {config.wide}"
@@ -71,7 +85,6 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
     )
     warps = (4, 8) if config.schedule == "cooperative" and config.tall > 64 else (4,)
     yield config.num_warps in warps, f"num_warps must be {' or '.join(map(str, warps))}, not {config.num_warps}"
-    yield 2 <= config.num_stages <= 32, f"num_stages must be from 2 to 32, not {config.num_stages}"
     if problem.exact_fp32:
         yield len(config.pieces) == 1, f"for fp32 {wide} must be a power of two"
     if problem.gated:
@@ -97,12 +110,9 @@ def _hopper_rules(config: Config, problem: Problem, target: Target) -> Iterator[
 
 
 def _promoted_values(config: Config, problem: Problem) -> int:
-    """The sums, one piece's product, and two steps' factors where each column has its own."""
-    assert problem.scales
-    scale, widest = problem.scales[not config.swap], pieces_of(config, problem)[0]
-    shared = scale.rows == SCALE_BLOCK and len(config.pieces) == 1 and not problem.gated
-    factors = 0 if shared or not (scale.row_stride and scale.depth_stride) else cdiv(config.block_k, SCALE_BLOCK)
-    return config.band * (config.wide + widest) + 16 * config.num_warps * config.wide * factors
+    """The sums, one piece's product, and the factors where each column has its own."""
+    by_column = any(side.of_b != config.swap and side.rows == 1 for side in sides_of(config, problem))
+    return config.band * (config.wide + pieces_of(config, problem)[0]) + 16 * config.num_warps * config.wide * by_column
 
 
 def _shared_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]]:
@@ -115,7 +125,7 @@ def _shared_rules(config: Config, problem: Problem) -> Iterator[tuple[bool, str]
         yield not config.swap, "only the Hopper schedules swap their operands"
     yield config.stack == 1 or config.schedule == "stacked", "only the stacked schedule has a stack"
     if config.cluster:
-        yield config.schedule in ("cooperative", "paired"), "only the cooperative and paired schedules have clusters"
+        yield config.has_clusters, "only the cooperative, paired and sliced schedules have clusters"
         yield config.split_k <= LARGEST_CLUSTER, f"a cluster has at most {LARGEST_CLUSTER} parts, not {config.split_k}"
         yield not config.split_tail, "a cluster splits every tile, not the last wave alone"
         yield fits_a_cluster(config, problem), "the stages are too small to hold a tile's fp32 sums"

@@ -24,7 +24,7 @@ class Staging:
 
     rows: int
     cols: int
-    buffers: int  # for each team
+    buffers: int  # for each team; none where the sums leave straight from registers
     by_tma: bool
     padding: int  # elements after each row
     elements: int
@@ -46,6 +46,8 @@ def band_for(config: Config, out: Matrix, halves: int = 1) -> StagedBand:
 
 
 def staging_for(config: Config, out: Matrix, halves: int = 1) -> Staging:
+    if config.slices:
+        return Staging(config.block_m, config.block_n // halves, 0, by_tma=False, padding=0, elements=0, lanes=0)
     rows, cols = _slice_shape(config, out, halves)
     if out.tma_writable:
         wanted = config.store_buffers or (1 if config.schedule == "pingpong" else 2)

@@ -25,7 +25,7 @@ def flat_weight(layout: Layout, target: Target, promoted: bool = False) -> Flat:
         tl.dtype(layout.dtype),
         layout.planes,
         layout.group_size,
-        layout.bits == 8,
+        layout.row_scaled,
         target is not INTERPRETER and not target.is_amd,
     )
     arguments = (

@@ -22,6 +22,7 @@ from tritongemm.policy.config import Config
 from tritongemm.policy.copies import Copy, copies_of, workspace_bytes
 from tritongemm.policy.footprint import (
     CORNER_GRAIN,
+    Side,
     decoded,
     early_terms,
     edge_grain,
@@ -31,6 +32,7 @@ from tritongemm.policy.footprint import (
     register_limit,
     rereads,
     residents,
+    sides_of,
     split_code,
     sums_by_blocks,
     woven,
@@ -122,6 +124,7 @@ class Lowering:
             operands if problem.exact_fp32 else operands[:1] if self._decoded and self._decoded.has_outliers else None,
             self._weight,
             scales(problem),
+            tuple(Side._make(map(Constant, side)) for side in sides_of(config, problem)),
             Exit(tuple(maps) if staging.by_tma else None, self._outs, Constant(staging)),
             self._partials if splits else None,
             epilogue(self.fusion),
@@ -182,7 +185,7 @@ class Lowering:
     def _tiling(self, registers: bool = False) -> Tiling:
         problem, config = self.problem, self.config
         tile = (config.block_m, config.block_n, config.block_k, problem.halves, config.group_m)
-        ring = (config.num_stages, config.teams, config.band, config.swap, edge_grain(config, problem))
+        ring = (config.num_stages, config.teams, config.band, config.slices, config.swap, edge_grain(config, problem))
         sums = tl.int32 if problem.dtype == "int8" and not problem.promoted else tl.float32
         walk = (registers, woven(config, problem), sums, sums_by_blocks(config, problem), problem.ragged)
         return Tiling(*map(Constant, (*tile, *ring, *walk, *early_terms(config, problem, self.fusion, self.target))))
