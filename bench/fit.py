@@ -55,6 +55,11 @@ class Points(NamedTuple):
         return torch.as_tensor(total).log()
 
 
+def as_priced(config: Config) -> Config:
+    """The model does not see the order of the tiles."""
+    return replace(config, group_m=1)
+
+
 def read_sweep(path: Path) -> Iterator[Swept]:
     groups = pd.read_csv(path, keep_default_na=False).groupby([*(field.name for field in fields(Case)), "bytes_per_us"])
     for _, group in groups:
@@ -62,7 +67,7 @@ def read_sweep(path: Path) -> Iterator[Swept]:
         yield Swept(
             Case(**{field.name: first[field.name] for field in fields(Case)}),
             replace(TARGETS["sm90"], bytes_per_us=first["bytes_per_us"]),
-            {Config(**json.loads(config)): us for config, us in zip(group.config, group.us, strict=True)},
+            {as_priced(Config(**json.loads(config))): us for config, us in zip(group.config, group.us, strict=True)},
         )
 
 
@@ -70,9 +75,9 @@ def points_of(sweep: list[Swept], menu: Menu) -> Points:
     rows, suite = [], read_suite(builtin_suite())
     for number, (case, gpu, measured) in enumerate(sweep):
         rows += [
-            (number, menu.entries.index(each.form.entry), case in suite, measured[each.config], *each.demand)
+            (number, menu.entries.index(each.form.entry), case in suite, us, *each.demand)
             for each in ranking(*task_of(case), gpu, menu)
-            if each.config in measured
+            if (us := measured.get(as_priced(each.config)))
         ]
     number, entry, in_suite, us, *demand = torch.tensor(rows, dtype=torch.float64).T
     return Points(number.long(), entry.long(), in_suite.bool(), us.log(), Demand(*demand))

@@ -27,6 +27,10 @@ def kernels():
         for form in forms(task_of(case).problem, target_named("sm90"), hopper_menu()):
             if form.config.flat_b or not case.flat:
                 yield pytest.param(case, form.config, id=f"{case}, {form.config}")
+        few = replace(case, m=27, k=2128)
+        for form in forms(task_of(few).problem, target_named("sm90"), hopper_menu()):
+            if form.config.slices:
+                yield pytest.param(few, form.config, id=f"{few}, {form.config}")
 
 
 @pytest.mark.hopper

@@ -18,6 +18,9 @@ from tritongemm.policy.units import cut, likely_work
 
 _MOST_WORKSPACE = 2**26
 _FEWEST_ROWS_TO_UNPACK = 128
+_MOST_SLICED_ROWS = 32
+_TALL_GROUP = 16
+_CACHED = 2**25  # bytes of an operand that stay in the L2
 _FP32_EXTRA = 1.5  # times the operands
 
 _varied = functools.cache(replace)  # a menu's configs have few variants, and each keeps what it has worked out
@@ -64,8 +67,13 @@ def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:
         unpacks = problem.batch_count * problem.m >= _FEWEST_ROWS_TO_UNPACK and not problem.batch_invariant
         precisions = [f"{problem.coded.bits}-bit codes", *precisions * unpacks]
     for entry in menu.entries:
-        if entry.precision in precisions:
+        if entry.precision in precisions and is_priced(entry.config, problem):
             yield from (Form(entry, config) for config in _fitted(entry.config, problem, target))
+
+
+def is_priced(config: Config, problem: Problem) -> bool:
+    """Sliced kernels lose with more rows, and have not been timed there."""
+    return not config.slices or problem.m <= _MOST_SLICED_ROWS
 
 
 def _precision(problem: Problem) -> str:
@@ -79,21 +87,23 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
     """A menu's config, turned and trimmed to suit the problem."""
     if problem.batch_invariant:
         # Sums then have one order: that of one instruction, along all of K, in fp32 with one length of step.
-        if not config.on_hopper or (problem.exact_fp32 and config.block_k != 32):
+        if not config.on_hopper or config.slices or (problem.exact_fp32 and config.block_k != 32):
             return
-    elif problem.k <= config.block_k // 2:
+    elif problem.k <= config.block_k // 2 and not config.slices:
         least = CHUNK if config.flat_b else limits.least_depth(problem)
         config = _varied(config, block_k=max(least, 1 << (problem.k - 1).bit_length()))
     turned = _varied(config, block_m=config.block_n, block_n=config.block_m, swap=config.on_hopper)
-    if config.flat_b:
+    if config.flat_b or config.slices:
         turns = [turned]
     elif config.on_hopper and problem.a.itemsize == 4:
         turns = [config, turned]  # which operand is copied depends on it
-    elif problem.m < problem.n and len(config.pieces) > 1:
+    elif problem.m < problem.n and (len(config.pieces) > 1 or 64 <= config.block_n < min(config.block_m, problem.m)):
         turns = [config, turned]
     else:
         turns = [turned if config.block_n < config.block_m and problem.m < problem.n else config]
     for form in turns:
+        if form.block_m >= 128 and problem.m > _TALL_GROUP * form.block_m and problem.bytes_of(problem.b) > _CACHED:
+            form = _varied(form, group_m=_TALL_GROUP)  # each group of rows reads all of B from memory
         while form.num_stages > 2 and footprint.shared_bytes(form, problem, target) > target.shared_bytes:
             form = _varied(form, num_stages=form.num_stages - 1)
         if not any(limits.objections(form, problem, target)) and not _copies_into_one_bank(form, problem):
@@ -146,7 +156,7 @@ def _splits(config: Config, problem: Problem, target: Target, tiles: int, steps:
     elif config.on_hopper and 0 < tiles % sms <= sms // 2:
         for parts in sorted({even(min(sms // (tiles % sms), most)) for most in (2, 4, 8)}):
             yield Split(parts, split_tail=True)
-    if config.schedule in ("cooperative", "paired") and limits.fits_a_cluster(config, problem):
+    if config.has_clusters and limits.fits_a_cluster(config, problem):
         for parts in sorted({even(each) for each in (2, 3, 4, 5, 6, 8)}):
             if tiles <= target.clusters_at_once(parts) * sharing:
                 yield Split(parts, cluster=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import inf, prod
 
 from tritongemm.policy import rules
-from tritongemm.policy.candidates import Candidate, Form, Kernel, forms, priced
+from tritongemm.policy.candidates import Candidate, Form, Kernel, forms, is_priced, priced
 from tritongemm.policy.config import Config
 from tritongemm.policy.menu import Entry, Menu, hopper_menu
 from tritongemm.policy.problem import Fusion, Problem
@@ -14,7 +14,8 @@ from tritongemm.policy.stand_in import range_ends, with_rows
 from tritongemm.policy.target import Target
 
 # Counts of rows that stand for all. They include multiples of the tiles' odd sides, such as 160 and 1152.
-_LADDER = (16, 32, 64, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 896, 1024, 1152, 1408, 1664, 2048)
+_LADDER = (8, 16, 32, 64, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 896, 1024, 1152, 1408, 1664, 2048)
+_DECODING_RUNGS = 2
 _KERNELS_FOR_A_LAYER = 8  # with two that add parts and two that repack, a layer compiles at most twelve
 _LIKELY_COST = 1.1  # times the least
 _MOST_LIKELY = 5  # of the menu's entries
@@ -47,7 +48,8 @@ def shortlist(problem: Problem, fusion: Fusion, target: Target) -> list[Candidat
         return []
     if problem.batch or problem.m > _LADDER[-1] or problem.a.column_major:
         return _likely(problem, fusion, target)
-    rungs = _LADDER if problem.m > _LADDER[0] else _LADDER[:1]  # a decoding loop may bring a new N or K in every step
+    # A decoding loop may bring a new N or K in every step, so it prices one rung.
+    rungs = next(((rows,) for rows in _LADDER[:_DECODING_RUNGS] if problem.m <= rows), _LADDER)
     return _among(_kernels_for_layer(*with_rows(problem, fusion, _LADDER[-1]), target, rungs), problem, fusion, target)
 
 
@@ -82,9 +84,10 @@ def _likely_entries(problem: Problem, fusion: Fusion, target: Target) -> list[En
 
 @functools.lru_cache(maxsize=1024)
 def _kernels_for_layer(problem: Problem, fusion: Fusion, target: Target, ladder: tuple[int, ...]) -> list[Kernel]:
-    """Drops the kernel that the ladder would miss least, until few enough are left. The lowest rung keeps its own."""
+    """Drops the kernel that the ladder would miss least, until few enough are left. Decoding keeps its own."""
     rungs = [with_rows(problem, fusion, rows) for rows in ladder]
-    kept = list(dict.fromkeys(best.kernel for rung in rungs for best in _likely(*rung, target)[:1]))
+    winners = [best.kernel for rung in rungs for best in _likely(*rung, target)[:1]]
+    kept, decoding = list(dict.fromkeys(winners)), len(set(winners[:_DECODING_RUNGS]))
     if len(kept) <= _KERNELS_FOR_A_LAYER:
         return kept
     costs = [{each.kernel: _cost(each) for each in reversed(_among(kept, *rung, target))} for rung in rungs]
@@ -93,10 +96,11 @@ def _kernels_for_layer(problem: Problem, fusion: Fusion, target: Target, ladder:
         return prod(min(rung.get(each, inf) for each in kept if each != dropped) for rung in costs if rung)
 
     while len(kept) > _KERNELS_FOR_A_LAYER:
-        kept.remove(min(kept[1:], key=loss_without))
+        kept.remove(min(kept[decoding:], key=loss_without))
     return kept
 
 
 def _among(kernels: list[Kernel], problem: Problem, fusion: Fusion, target: Target) -> list[Candidate]:
-    ranked = _ranked(dict.fromkeys(kernel.form for kernel in kernels), problem, fusion, target, hopper_menu())
+    among = dict.fromkeys(kernel.form for kernel in kernels if is_priced(kernel.form.config, problem))
+    ranked = _ranked(among, problem, fusion, target, hopper_menu())
     return [each for each in ranked if each.kernel in kernels]
