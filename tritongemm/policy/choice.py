@@ -63,7 +63,7 @@ def _ranked(among: Iterable[Form], problem: Problem, fusion: Fusion, target: Tar
 
 def _cost(candidate: Candidate) -> float:
     demand, times = candidate.demand, candidate.times
-    half_empty = demand.waves == 1 and demand.last_busy <= 0.5
+    half_empty = demand.waves == 1 and demand.last_busy <= 0.5 and not demand.workspace
     launches = demand.copies + demand.workspace
     return times.total + _LAUNCH_PENALTY_US * launches + _HALF_EMPTY_PENALTY * half_empty * times.loads
 
