@@ -62,6 +62,6 @@ def exact_sums(
 
 
 @triton.jit
-def mend(sums: tl.tensor, exact: tl.tensor, skip: tl.tensor) -> tl.tensor:
+def mend(sums: tl.tensor, exact: tl.tensor) -> tl.tensor:
     """Replace the sums that are not finite. The others keep their bits, whatever their neighbours hold."""
-    return tl.where((tl.abs(sums) < float("inf")) | skip, sums, exact)
+    return tl.where(tl.abs(sums) < float("inf"), sums, exact)

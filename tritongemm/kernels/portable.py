@@ -81,7 +81,7 @@ def portable_gemm(
     if METHOD == "pieces":
         sums *= fp32.UNSCALE
         if fp32.needs_mending(sums):
-            sums = fp32.mend(sums, fp32.exact_sums(a, b, work, tile, down, across, first, steps, tiling), False)
+            sums = fp32.mend(sums, fp32.exact_sums(a, b, work, tile, down, across, first, steps, tiling))
     sums = scaled(sums, load_factors(scales, work, tile, down, across, first, tiling, False))
 
     if unit < work.whole:

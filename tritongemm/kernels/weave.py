@@ -35,7 +35,7 @@ def load_woven(
 
 @gluon.jit
 def stored_rows(work: Work, tile: Tile, rows: gl.tensor, tiling: Tiling) -> gl.tensor:
-    """The weight's rows behind these rows of a swapped tile's sums. Those of a row that does not exist are dropped."""
+    """The weight's rows behind these rows of a swapped tile's sums. Past its last, row 0: those sums are dropped."""
     if tiling.woven:
         rows = rows // RUN % 2 * (tiling.n // 2) + rows // (2 * RUN) * RUN + rows % RUN
     stored, inside = b_columns(work, tile, rows, tiling)

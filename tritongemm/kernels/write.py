@@ -112,10 +112,7 @@ def fp32_slices(
             row, col = corner_of(slices[0], turn, BAND, job.tiling)
             down, across = places_in(slices[0], row, col)
             exact = fp32.exact_sums(a, b, job.work, tile, down, across, first, steps, job.tiling)
-            mended = ()  # type: gl.tuple
-            for index in gl.static_range(len(slices)):
-                mended += (fp32.mend(slices[index], exact, turn != index),)
-            slices = mended
+            slices = slices[1:] + (fp32.mend(slices[0], exact),)  # each comes to the front in its turn
     return slices
 
 
