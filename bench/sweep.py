@@ -36,7 +36,7 @@ from tritongemm.tuning.tasks import task_of
 
 MEASUREMENTS = Path(__file__).with_name("sweep.csv.gz")
 GPU = torch.device("cuda", 0)
-GRAPH_US, MOST_CALLS = 400, 48
+GRAPH_US, MOST_CALLS = 300, 24
 UNALIGNED = 0.2  # of the random cases
 MOST_CANDIDATES, MOST_SPLITS, SLOWEST = 32, 3, 1.5
 MOST_DISTANCE = 0.01  # from torch's result: a wrong kernel must not be priced
