@@ -147,7 +147,7 @@ def from_codes(
     sums = first_sums(job, unit, tile, BAND)
     for _ in range(steps):
         mbarrier.wait(ring.full.index(stage), phase)
-        tables = (stage,) if job.weight.row_scaled else group_tables(job, ring, stage, BAND)  # 8 bits need none
+        tables = (0,) if job.weight.row_scaled else group_tables(job, ring, stage, BAND)  # 8 bits need none
         sums = multiply_step(job, ring, stage, tables, sums, BAND)
         mbarrier.arrive(ring.empty.index(stage))
         stage, phase = next_stage(ring, stage, phase)

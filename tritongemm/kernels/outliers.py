@@ -29,7 +29,7 @@ class Turns(NamedTuple):
 
 @triton.jit
 def load_outliers(weight: Flat, index: tl.tensor, live: tl.tensor) -> tl.tuple:
-    """Their columns and values."""
+    """Their columns, and words that hold their values. Nothing waits for either until it is used."""
     entries = weight.words + weight.outliers_at + index.to(tl.int64) * OUTLIER_WORDS
     return tl.load(entries + 1, live, 0), tl.load(entries + 2, live, 0)
 

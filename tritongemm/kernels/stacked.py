@@ -8,15 +8,10 @@ from tritongemm.kernels.epilogue import Epilogue, Strided, finish_and_store, poi
 from tritongemm.kernels.schedule import Tiling, Work, batch_position
 
 
-@triton.constexpr_function
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
 @triton.jit
 def by_fma(a: Strided, b: Strided, work: Work, first: tl.tensor, tiling: Tiling, STACK: tl.constexpr) -> tl.tuple:
     """One output to a lane. Neighbours read the same lines, so the L1 cache does the broadcasting."""
-    lanes = tl.arange(0, _power_of_two(STACK * tiling.m * tiling.n))
+    lanes = tl.arange(0, triton.next_power_of_2(STACK * tiling.m * tiling.n))
     at = batch_position(work.batch, first + lanes // (tiling.m * tiling.n))
     rows, cols = lanes // tiling.n % tiling.m, lanes % tiling.n
     live = (at[0] < work.batch[0]) & (lanes < STACK * tiling.m * tiling.n)

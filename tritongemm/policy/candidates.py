@@ -12,7 +12,7 @@ from tritongemm.policy.cost import Demand, Prices, Times, demand_of, spread, tim
 from tritongemm.policy.flat import CHUNK
 from tritongemm.policy.menu import Entry, Menu
 from tritongemm.policy.portions import MOST_COPIED, portions_of
-from tritongemm.policy.problem import Fusion, Problem, cdiv
+from tritongemm.policy.problem import Fusion, Problem, cdiv, next_power_of_2
 from tritongemm.policy.target import Target
 from tritongemm.policy.units import cut, likely_work
 
@@ -72,7 +72,7 @@ def forms(problem: Problem, target: Target, menu: Menu) -> Iterator[Form]:
 
 
 def is_priced(config: Config, problem: Problem) -> bool:
-    """Sliced kernels lose with more rows, and have not been timed there."""
+    """Sliced kernels lose with more rows, and have not been timed past 64."""
     return not config.slices or problem.m <= _MOST_SLICED_ROWS
 
 
@@ -91,7 +91,7 @@ def _fitted(config: Config, problem: Problem, target: Target) -> Iterator[Config
             return
     elif problem.k <= config.block_k // 2 and not config.slices:
         least = CHUNK if config.flat_b else limits.least_depth(problem)
-        config = _varied(config, block_k=max(least, 1 << (problem.k - 1).bit_length()))
+        config = _varied(config, block_k=max(least, next_power_of_2(problem.k)))
     turned = _varied(config, block_m=config.block_n, block_n=config.block_m, swap=config.on_hopper)
     if config.flat_b or config.slices:
         turns = [turned]

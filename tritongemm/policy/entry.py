@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tritongemm.policy import limits
 from tritongemm.policy.config import Config
-from tritongemm.policy.problem import Fusion, Problem, cdiv
+from tritongemm.policy.problem import Fusion, Problem, cdiv, next_power_of_2
 from tritongemm.policy.target import Target
 
 VERSION = 1
@@ -109,6 +109,6 @@ class Entry:
 def served_rows(m: int, config: Config) -> tuple[int, int]:
     """The values of M that run the same tiles as `m` does, and lie between the same two powers of two."""
     tiles = cdiv(m, config.block_m)
-    power = max(1 << (m - 1).bit_length(), _FEW_ROWS)
+    power = max(next_power_of_2(m), _FEW_ROWS)
     lowest = power // 2 + 1 if power > _FEW_ROWS else 1
     return max((tiles - 1) * config.block_m + 1, lowest), min(tiles * config.block_m, power)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tritongemm.policy.config import Config
 from tritongemm.policy.flat import CHUNK, Layout
-from tritongemm.policy.problem import SCALE_BLOCK, Fusion, Problem, Scale, cdiv
+from tritongemm.policy.problem import SCALE_BLOCK, Fusion, Problem, Scale, cdiv, next_power_of_2
 from tritongemm.policy.staging import staging_bytes
 from tritongemm.policy.target import Target
 
@@ -113,7 +113,7 @@ def sides_of(config: Config, problem: Problem) -> tuple[Side, ...]:
             size = config.block_n if of_b else config.block_m
             aligned = of_b != config.swap and size.bit_count() == 1 and not problem.gated
             rows = SCALE_BLOCK if aligned and scale.rows == SCALE_BLOCK else 1
-            sides.append(Side(of_b, cdiv(1 << (size - 1).bit_length(), rows), cdiv(config.block_k, SCALE_BLOCK), rows))
+            sides.append(Side(of_b, cdiv(next_power_of_2(size), rows), cdiv(config.block_k, SCALE_BLOCK), rows))
     return tuple(sides)
 
 

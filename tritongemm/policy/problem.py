@@ -21,6 +21,10 @@ LARGEST_SIZE = 2**31 - 2**16
 _INT32_DEPTH = 2**17  # this many products of int8 can overflow
 
 
+def next_power_of_2(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
 def cdiv(a: int, b: int) -> int:
     return -(-a // b)
 

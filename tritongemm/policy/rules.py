@@ -5,7 +5,7 @@ from dataclasses import replace
 from tritongemm.policy import footprint
 from tritongemm.policy.config import Config
 from tritongemm.policy.flat import CHUNK, Layout
-from tritongemm.policy.problem import LINE, Problem, cdiv
+from tritongemm.policy.problem import LINE, Problem, cdiv, next_power_of_2
 from tritongemm.policy.target import KIB, Target
 
 MOST_FLAT_ROWS = 512  # above this it pays to unpack the weight once and run the dense kernel
@@ -36,7 +36,7 @@ def portable(problem: Problem, target: Target) -> Config:
 
 
 def _power_of_two(size: int, least: int, most: int) -> int:
-    return min(max(1 << (size - 1).bit_length(), least), most)
+    return min(max(next_power_of_2(size), least), most)
 
 
 def _dense(problem: Problem, target: Target) -> Config:

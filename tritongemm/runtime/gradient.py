@@ -23,17 +23,19 @@ def activation_backward(grad: Tensor, sums: Tensor, activation: str, bias_grad: 
     plan, bands = _plan(_matrix(grad), _matrix(sums), activation, bias_grad, sums.device)
     if not bias_grad:
         return plan(grad, sums, None, None, None, 0.0, 0.0), None
-    column_sums = sums.new_empty((bands, sums.shape[1]), dtype=torch.float32)
-    return plan(grad, sums, None, None, column_sums, 0.0, 0.0), column_sums.sum(0).to(sums.dtype)
+    return _with_bias_grad(plan, bands, grad, sums, None)
 
 
 def sum_of_rows(grad: Tensor) -> Tensor:
     """The gradient of a bias that no activation follows."""
     matrix = _matrix(grad)
     plan, bands = _plan(matrix, matrix, None, True, grad.device)
-    column_sums = grad.new_empty((bands, grad.shape[1]), dtype=torch.float32)
-    plan(grad, grad, grad, None, column_sums, 0.0, 0.0)  # this kernel writes no output
-    return column_sums.sum(0).to(grad.dtype)
+    return _with_bias_grad(plan, bands, grad, grad, grad)[1]  # this kernel writes no output
+
+
+def _with_bias_grad(plan: Plan, bands: int, grad: Tensor, sums: Tensor, out: Tensor | None) -> tuple[Tensor, Tensor]:
+    column_sums = sums.new_empty((bands, sums.shape[1]), dtype=torch.float32)
+    return plan(grad, sums, out, None, column_sums, 0.0, 0.0), column_sums.sum(0).to(sums.dtype)
 
 
 def _matrix(tensor: Tensor) -> Matrix:

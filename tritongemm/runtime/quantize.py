@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tritongemm.kernels.epilogue import Strided
 from tritongemm.kernels.quantize import largest_magnitudes, quantize
-from tritongemm.policy.problem import SCALE_BLOCK, WIDEST_ACCESS, Matrix, cdiv
+from tritongemm.policy.problem import SCALE_BLOCK, WIDEST_ACCESS, Matrix, cdiv, next_power_of_2
 from tritongemm.policy.target import Target
 from tritongemm.runtime.arguments import strided
 from tritongemm.runtime.call import Constant, Integer, KernelCall, Pointer, Slot
@@ -57,7 +57,7 @@ def _tile(x: Matrix, block: str) -> tuple[int, int]:
     if block == "tensor":
         cols = 4 * SCALE_BLOCK if x.cols % (4 * SCALE_BLOCK) == 0 else SCALE_BLOCK
     else:
-        cols = min(max(1 << (x.cols - 1).bit_length(), SCALE_BLOCK), _WIDEST_TILE)
+        cols = min(max(next_power_of_2(x.cols), SCALE_BLOCK), _WIDEST_TILE)
     return max(_TILE // cols, 1), cols
 
 
